@@ -1,0 +1,42 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "chorus/runtime/device/executable.h"
+#include "chorus/runtime/device/executor.h"
+#include "chorus/runtime/device/kernel.h"
+
+namespace chorus {
+
+struct CompileTarget {
+  /// The executors in this process, all of one platform. The executable keeps those it needs.
+  std::vector<std::shared_ptr<Executor>> executors;
+  /// Over all processes.
+  int replica_count = 1;
+  /// The targets of custom calls. The executable copies those it uses.
+  const KernelRegistry* kernels = nullptr;
+  /// Whether to read and write the on-disk kernel cache.
+  bool use_cache = true;
+  /// Polled between the stages of a compilation, if set.
+  const Cancellation* cancellation = nullptr;
+};
+
+/// Turns program text into an executable. Safe on any thread; its calls block.
+class Compiler {
+ public:
+  virtual ~Compiler() = default;
+
+  /// What the program takes and gives, without generating code.
+  virtual absl::StatusOr<ProgramSignature> Inspect(std::string_view text) const = 0;
+
+  /// InvalidArgument for bad text, with its line and column, or for a replica count that the
+  /// program contradicts; Unimplemented with a list of everything that cannot run.
+  virtual absl::StatusOr<std::shared_ptr<const Executable>> Compile(
+      std::string_view text, const CompileTarget& target) const = 0;
+};
+
+}  // namespace chorus

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "chorus/runtime/device/cancellation.h"
+#include "chorus/runtime/device/command_queue.h"
+#include "chorus/runtime/device/program_signature.h"
+
+namespace chorus {
+
+class Communicator;
+
+/// A running program's end of its device's feeds. `leaves` has one range per leaf of `shape`.
+/// Both calls are ordered on the execution's queue, and block until they can proceed or the
+/// execution is cancelled.
+class FeedPort {
+ public:
+  /// Fills `leaves` with the next item. OutOfRange at the end of the stream.
+  virtual absl::Status Infeed(const Shape& shape, std::span<const DeviceMemory> leaves) = 0;
+  virtual absl::Status Outfeed(const Shape& shape, std::span<const DeviceMemory> leaves) = 0;
+
+ protected:
+  ~FeedPort() = default;
+};
+
+/// Hears when each step of a program starts and ends on the issuing thread. Steps may nest.
+class StepObserver {
+ public:
+  /// `category` is "kernel", "library", "copy", "collective", "feed" or "control".
+  virtual void Begin(std::string_view category, std::string_view name) = 0;
+  virtual void End() = 0;
+
+ protected:
+  ~StepObserver() = default;
+};
+
+/// One replica's share of one execution. All memory is aligned to 64 bytes.
+struct ExecutionContext {
+  int replica = 0;
+  int replica_count = 1;
+  /// One range per leaf, tokens included. Only a parameter that a result aliases may be written.
+  /// The runtime gives such a pair the same memory, which nothing else shares. Other parameters
+  /// may share memory with each other; results never do.
+  std::span<const DeviceMemory> parameters;
+  std::span<const DeviceMemory> results;
+  /// Uninitialised, by MemoryKind.
+  std::array<DeviceMemory, kMemoryKinds> scratch;
+  CommandQueue* queue = nullptr;
+  /// Never null. Every loop polls it, and the program then returns its status.
+  const Cancellation* cancellation = nullptr;
+  /// Set if the program's needs ask for them.
+  FeedPort* feeds = nullptr;
+  Communicator* communicator = nullptr;
+  /// Set while tracing or profiling.
+  StepObserver* observer = nullptr;
+};
+
+/// What the runtime must provide to run a program.
+struct ExecutionNeeds {
+  /// Temporary memory per replica, by MemoryKind, with library and collective scratch.
+  std::array<int64_t, kMemoryKinds> scratch_bytes = {};
+  bool infeed = false;
+  bool outfeed = false;
+  bool collectives = false;
+  /// Run() returns within some 20 microseconds, never blocks and uses no other thread, so it may
+  /// be called on an actor's thread.
+  bool brief = false;
+};
+
+/// A program that is loaded on every replica's device.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  virtual const ProgramSignature& signature() const = 0;
+  virtual const ExecutionNeeds& needs() const = 0;
+
+  /// Issues one replica's work on `context.queue`, which the caller has entered, and may return
+  /// before the work ends. Replicas call this concurrently; one replica's calls never overlap.
+  virtual absl::Status Run(const ExecutionContext& context) const = 0;
+};
+
+}  // namespace chorus

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "chorus/runtime/core/shape.h"
+
+namespace chorus {
+
+/// A result leaf that takes over the memory of a parameter leaf, whose argument is donated.
+/// Parameter leaves are numbered across all parameters.
+struct Alias {
+  int64_t result_leaf = 0;
+  int64_t parameter_leaf = 0;
+};
+
+/// How a global array of a `pmap` or `shard_map` export is divided among the replicas.
+struct Sharding {
+  Shape global;
+  /// For each replica, the index in `global` of the first element of its block.
+  std::vector<std::vector<int64_t>> origins;
+};
+
+/// What one replica of a program takes and gives. Arrays are row-major.
+struct ProgramSignature {
+  std::string name;
+  std::vector<Shape> parameters;
+  Shape result;
+  std::vector<Alias> aliases;
+  /// From the mesh or `replica_count=`; 0 if the program runs on any number of replicas.
+  int replica_count = 0;
+  /// One per leaf if the program has a mesh, and otherwise empty.
+  std::vector<Sharding> parameter_shardings;
+  std::vector<Sharding> result_shardings;
+  /// The distinct item shapes of the program's infeed and outfeed instructions.
+  std::vector<Shape> infeed_shapes;
+  std::vector<Shape> outfeed_shapes;
+};
+
+}  // namespace chorus

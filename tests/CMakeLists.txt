@@ -1,0 +1,18 @@
+find_package(Catch2 2.13 REQUIRED)
+
+add_library(chorus_test_support STATIC support/main.cc support/paths.cc)
+chorus_configure(chorus_test_support)
+target_compile_options(chorus_test_support PRIVATE -O0)
+target_compile_definitions(chorus_test_support PUBLIC CATCH_CONFIG_FAST_COMPILE)
+set_source_files_properties(support/paths.cc PROPERTIES
+  COMPILE_DEFINITIONS CHORUS_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+target_include_directories(chorus_test_support PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(chorus_test_support PUBLIC Catch2::Catch2 chorus::core)
+
+chorus_add_folders(tests/cuda_stand_in tests/runtime/core tests/runtime/device
+  tests/runtime/transfer tests/runtime/collective tests/runtime/host tests/runtime/cuda
+  tests/runtime/hlo tests/runtime/plan tests/messages tests/actors tests/conformance)
+if(CHORUS_COMPILER)
+  chorus_add_folders(tests/runtime/compile tests/demo tests/benchmarks)
+endif()
+chorus_add_folders(tests/fuzz)
