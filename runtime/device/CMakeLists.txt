@@ -1,4 +1,5 @@
 chorus_library(device
-  SOURCES cancellation.cc kernel.cc wait.cc
-  HEADERS cancellation.h kernel.h memory.h program_signature.h
-  PUBLIC chorus::core absl::time Threads::Threads)
+  SOURCES allocator.cc buffer.cc cancellation.cc event.cc kernel.cc kernel_executable.cc
+          operation.cc stream.cc trace.cc tracer.cc wait.cc worker.cc
+  HEADERS cancellation.h kernel.h memory.h program_signature.h trace.h
+  PUBLIC chorus::core absl::inlined_vector absl::time Threads::Threads)

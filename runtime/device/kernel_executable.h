@@ -1,0 +1,19 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <string>
+
+#include "chorus/runtime/device/executable.h"
+#include "chorus/runtime/device/kernel.h"
+
+namespace chorus {
+
+/// A program that is one call of `kernel`. InvalidArgument for a bad shape or alias.
+absl::StatusOr<std::shared_ptr<const Executable>> MakeKernelExecutable(Kernel kernel,
+                                                                       ProgramSignature signature,
+                                                                       std::string config,
+                                                                       bool brief);
+
+}  // namespace chorus

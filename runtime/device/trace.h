@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace chorus {
+
+/// Something that took time on one track. Spans on a track nest and do not otherwise overlap.
+/// On CUDA a span covers the issuing of work, which may end later.
+struct TraceSpan {
+  /// A stream, such as "replica 0 compute", or "service".
+  std::string track;
+  /// "request", "job", "kernel", "library", "copy", "collective", "feed" or "control".
+  std::string category;
+  std::string name;
+  /// On the steady clock.
+  int64_t begin_ns = 0;
+  int64_t end_ns = 0;
+  /// The number of the request that a "request" or "job" span belongs to, and otherwise 0.
+  uint64_t request = 0;
+};
+
+struct Trace {
+  std::vector<TraceSpan> spans;
+  /// How many spans came after the limit was reached.
+  int64_t dropped = 0;
+
+  /// The Trace Event format, which Perfetto opens, with an arrow from each request to its jobs.
+  std::string ToJson() const;
+};
+
+}  // namespace chorus
