@@ -1,4 +1,6 @@
 chorus_library(hlo
-  SOURCES computation.cc instruction.cc module.cc opcode.cc
-  HEADERS attributes.h module.h opcode.h
+  SOURCES attribute_text.cc check_algebra.cc check_collective.cc check_elementwise.cc
+          check_movement.cc computation.cc instruction.cc literal_text.cc module.cc opcode.cc
+          parser.cc printer.cc replica_groups.cc scanner.cc shape_check.cc verifier.cc
+  HEADERS attributes.h module.h opcode.h parser.h printer.h verifier.h
   PUBLIC chorus::core)

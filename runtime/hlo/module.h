@@ -91,6 +91,7 @@ class Instruction {
   const Dims& dimensions() const { return attributes_->dimensions; }
   int64_t parameter_number() const { return number_; }
   int64_t tuple_index() const { return number_; }
+  void set_tuple_index(int64_t index) { number_ = index; }
   /// A constant's value, with row-major arrays. Null if the text abbreviated it as {...}.
   const Literal* literal() const { return literal_.get(); }
 

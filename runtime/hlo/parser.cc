@@ -1,0 +1,450 @@
+#include "chorus/runtime/hlo/parser.h"
+
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "chorus/runtime/core/status.h"
+#include "chorus/runtime/hlo/attribute_text.h"
+#include "chorus/runtime/hlo/literal_text.h"
+#include "chorus/runtime/hlo/scanner.h"
+#include "chorus/runtime/hlo/verifier.h"
+
+namespace chorus::hlo {
+namespace {
+
+constexpr int64_t kMaxParameters = 1 << 20;
+constexpr size_t kMaxAttributes = 64;
+
+template <class T>
+using ByName = std::unordered_map<std::string_view, T*>;
+
+// Recognises the files that are commonly mistaken for HLO text.
+absl::Status CheckFormat(std::string_view text) {
+  constexpr std::string_view kExport = "In JAX, write jax.jit(f).lower(*args).as_text(\"hlo\").";
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    return InvalidArgument("this text is in UTF-16; save it as UTF-8");
+  }
+  if (text.starts_with("\x93NUMPY")) return InvalidArgument("this is a .npy array, not HLO text");
+  if (text.starts_with("ML\xEFR")) {
+    return InvalidArgument("this is StableHLO bytecode, not HLO text. ", kExport);
+  }
+  const auto is_control = [](char c) { return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c); };
+  if (std::ranges::any_of(text.substr(0, 1024), is_control)) {
+    return InvalidArgument("this is binary data, such as an HloModuleProto, not HLO text. ",
+                           kExport);
+  }
+  Scanner in(text);
+  if (in.AtEnd() && in.ok()) return InvalidArgument("there is no HLO here: the text is empty");
+  if (in.Accept("#") || in.Accept("\"builtin.module\"") || in.AcceptWord("func.func") ||
+      (in.AcceptWord("module") && text.find("func.func") != text.npos)) {
+    return InvalidArgument("this is StableHLO (MLIR), not HLO text. ", kExport);
+  }
+  return absl::OkStatus();
+}
+
+// An alias as it is written: paths into tuples, which may stop above the leaves.
+struct AliasText {
+  size_t offset = 0;
+  Dims result_path;
+  int64_t operand = 0;
+  Dims operand_path;
+};
+
+class Parser {
+ public:
+  explicit Parser(std::string_view text) : in_(text) {}
+
+  absl::StatusOr<std::unique_ptr<Module>> Run() {
+    if (in_.AcceptWord("HloModule")) ReadHeader();
+    Computation* last = nullptr;
+    while (!in_.AtEnd()) {
+      if (!ReadFrameTable()) last = ReadComputation();
+    }
+    if (last == nullptr) in_.FailExpected("a computation");
+    CHORUS_RETURN_IF_ERROR(in_.status());
+    if (module_->entry() == nullptr) module_->set_entry(last);
+    ResolveDonations();
+    CHORUS_RETURN_IF_ERROR(in_.status());
+    return std::move(module_);
+  }
+
+ private:
+  // Reads ", name=value" pairs. `read` returns false to have a value kept as text in `other()`.
+  void ReadAttributes(absl::FunctionRef<bool(std::string_view)> read,
+                      absl::FunctionRef<std::vector<TextAttribute>&()> other) {
+    given_.clear();
+    while (in_.Accept(",")) {
+      const size_t start = in_.Offset();
+      const std::string_view name = in_.Name("an attribute");
+      if (std::ranges::count(given_, name) > 0) in_.FailAt(start, Cat(name, " is given twice"));
+      if (given_.size() == kMaxAttributes) in_.FailAt(start, "there are too many attributes");
+      given_.push_back(name);
+      in_.Expect("=");
+      if (!in_.ok() || read(name)) continue;
+      std::string value(in_.RawValue());
+      if (name == "literal" && !value.starts_with('(')) value += Cat(" ", in_.RawValue());
+      std::erase(value, '\r');
+      other().push_back({std::string(name), std::move(value)});
+    }
+  }
+
+  void ReadHeader() {
+    ModuleConfig& config = module_->mutable_config();
+    in_.Accept("%");
+    config.name = in_.Peek() == '"' ? in_.String() : std::string(in_.RawValue());
+    if (config.name.ends_with(':')) config.name.pop_back();
+    const auto read = [&](std::string_view name) {
+      if (name == "is_scheduled") {
+        config.is_scheduled = in_.Word() == "true";
+      } else if (name == "replica_count") {
+        config.replica_count = in_.Integer();
+      } else if (name == "num_partitions") {
+        config.num_partitions = in_.Integer();
+      } else if (name == "input_output_alias") {
+        aliases_ = ReadAliases(/*with_results=*/true);
+      } else if (name == "buffer_donor") {
+        donors_ = ReadAliases(/*with_results=*/false);
+      } else {
+        return false;
+      }
+      return true;
+    };
+    ReadAttributes(read, [&]() -> auto& { return config.other; });
+  }
+
+  std::vector<AliasText> ReadAliases(bool with_results) {
+    std::vector<AliasText> aliases;
+    in_.List("{}", [&] {
+      AliasText& alias = aliases.emplace_back(AliasText{in_.Offset()});
+      if (with_results) {
+        alias.result_path = in_.Integers();
+        in_.Expect(":");
+      }
+      in_.Expect("(");
+      alias.operand = in_.Integer();
+      in_.Expect(",");
+      alias.operand_path = in_.Integers();
+      if (in_.Accept(",")) in_.Name("may-alias or must-alias");
+      in_.Expect(")");
+    });
+    return aliases;
+  }
+
+  // The first leaf under `path`, and their number.
+  std::pair<int64_t, int64_t> LeavesAt(const Shape& shape, const Dims& path, size_t offset) {
+    const Shape* at = &shape;
+    int64_t first = 0;
+    for (const int64_t index : path) {
+      const std::vector<Shape>& elements = at->elements();
+      if (index < 0 || index >= std::ssize(elements)) {
+        in_.FailAt(offset, Cat(shape.ToString(), " has no element ", Braced(path)));
+        return {0, 0};
+      }
+      for (int64_t i = 0; i < index; ++i) first += elements[i].leaf_count();
+      at = &elements[index];
+    }
+    return {first, at->leaf_count()};
+  }
+
+  std::vector<LeafAlias> Resolve(const std::vector<AliasText>& aliases, const Shape* result,
+                                 const std::vector<Instruction*>& operands) {
+    std::vector<LeafAlias> leaves;
+    int64_t available = 0;
+    for (const Instruction* operand : operands) available += operand->shape().leaf_count();
+    for (const AliasText& alias : aliases) {
+      if (alias.operand < 0 || alias.operand >= std::ssize(operands)) {
+        in_.FailAt(alias.offset, Cat("there is no argument ", alias.operand, " to alias"));
+      }
+      if (!in_.ok()) break;
+      const auto [from, count] =
+          LeavesAt(operands[alias.operand]->shape(), alias.operand_path, alias.offset);
+      const auto [to, result_count] =
+          result ? LeavesAt(*result, alias.result_path, alias.offset) : std::pair(from, count);
+      if (count != result_count) in_.FailAt(alias.offset, "the aliased shapes differ");
+      if (count > available - std::ssize(leaves)) {
+        in_.FailAt(alias.offset, "an argument is aliased twice");
+      }
+      for (int64_t i = 0; i < count && in_.ok(); ++i) {
+        leaves.push_back({to + i, alias.operand, from + i});
+      }
+    }
+    return leaves;
+  }
+
+  void ResolveDonations() {
+    const Computation& entry = *module_->entry();
+    ModuleConfig& config = module_->mutable_config();
+    config.input_output_alias = Resolve(aliases_, &entry.root()->shape(), entry.parameters());
+    for (const LeafAlias& donor : Resolve(donors_, nullptr, entry.parameters())) {
+      config.buffer_donor.push_back({donor.operand, donor.operand_leaf});
+    }
+  }
+
+  // Reads "{key=value key=value}", skipping the values that `read` returns false for.
+  void ReadRecord(absl::FunctionRef<bool(std::string_view)> read) {
+    in_.Expect("{");
+    while (in_.ok() && !in_.Accept("}")) {
+      const std::string_view key = in_.Name("a field or '}'");
+      in_.Expect("=");
+      if (!read(key)) in_.RawValue();
+      in_.Accept(",");
+    }
+  }
+
+  bool ReadFrameTable() {
+    const size_t start = in_.Offset();
+    const std::string_view table = in_.Word();
+    const bool names = table == "FileNames" || table == "FunctionNames";
+    if ((!names && table != "FileLocations" && table != "StackFrames") || in_.Peek() == '{' ||
+        in_.Peek() == '(') {
+      in_.Rewind(start);
+      return false;
+    }
+    while (absl::ascii_isdigit(in_.Peek())) {
+      const int64_t id = in_.Integer();
+      if (names) {
+        std::string name = in_.String();
+        if (table == "FileNames") files_[id] = std::move(name);
+        continue;
+      }
+      Location location;
+      ReadRecord([&](std::string_view key) {
+        if (key == "file_name_id") {
+          location.file = in_.Integer();
+        } else if (key == "line") {
+          location.line = in_.Integer();
+        } else if (key == "file_location_id") {
+          location = locations_[in_.Integer()];
+        } else {
+          return false;
+        }
+        return true;
+      });
+      (table == "StackFrames" ? frames_ : locations_)[id] = location;
+    }
+    return true;
+  }
+
+  Metadata ReadMetadata() {
+    Metadata metadata;
+    ReadRecord([&](std::string_view key) {
+      if (key == "op_name") {
+        metadata.op_name = in_.String();
+      } else if (key == "source_file") {
+        metadata.source_file = in_.String();
+      } else if (key == "source_line") {
+        metadata.source_line = in_.Integer();
+      } else if (key == "stack_frame_id") {
+        if (const Location frame = frames_[in_.Integer()]; frame.file != 0) {
+          constexpr size_t kMaxPath = 4096;
+          metadata.source_file = files_[frame.file].substr(0, kMaxPath);
+          metadata.source_line = frame.line;
+        }
+      } else {
+        return false;
+      }
+      return true;
+    });
+    return metadata;
+  }
+
+  Computation* ReadComputation() {
+    const size_t start = in_.Offset();
+    if (in_.AcceptWord("HloModule")) {
+      in_.FailAt(start, "a second module starts here; put each in a file of its own");
+    }
+    const bool is_entry = in_.AcceptWord("ENTRY");
+    const std::string_view name = in_.Name("the name of a computation");
+    if (is_entry && module_->entry() != nullptr) in_.FailAt(start, "this is a second ENTRY");
+    if (computations_.contains(name)) {
+      in_.FailAt(start, Cat("the computation '", name, "' is defined twice"));
+    }
+    if (in_.Peek() == '(') SkipSignature();
+    Computation* computation = module_->AddComputation(std::string(name));
+    in_.Expect("{");
+    instructions_ = ByName<Instruction>();
+    Instruction *root = nullptr, *last = nullptr;
+    while (in_.ok() && (last == nullptr || !in_.Accept("}"))) {
+      const size_t line = in_.Offset();
+      const bool is_root = in_.AcceptWord("ROOT");
+      if (is_root && root != nullptr) in_.FailAt(line, Cat("'", name, "' has a second ROOT"));
+      last = ReadInstruction(*computation);
+      if (is_root) root = last;
+    }
+    computation->set_root(root != nullptr ? root : last);
+    const std::vector<Instruction*>& parameters = computation->parameters();
+    if (const auto gap = std::ranges::find(parameters, nullptr); gap != parameters.end()) {
+      in_.FailAt(start, Cat("'", name, "' lacks parameter ", gap - parameters.begin()));
+    }
+    std::vector<TextAttribute> ignored;  // Such as execution_thread.
+    ReadAttributes([](std::string_view) { return false; }, [&]() -> auto& { return ignored; });
+    computations_[name] = computation;
+    if (is_entry) module_->set_entry(computation);
+    return computation;
+  }
+
+  // A signature only repeats what the instructions say.
+  void SkipSignature() {
+    in_.List("()", [&] {
+      in_.Name("the name of a parameter");
+      in_.Expect(":");
+      in_.ReadShape();
+    });
+    in_.Expect("->");
+    in_.ReadShape();
+  }
+
+  template <class T>
+  T* ReadReference(const ByName<T>& known, std::string_view kind) {
+    const size_t start = in_.Offset();
+    const std::string_view name = in_.Name(kind);
+    if (const auto found = known.find(name); found != known.end()) return found->second;
+    in_.FailAt(start, Cat("'", name, "' is not ", kind, " that is defined above"));
+    return nullptr;
+  }
+
+  Instruction* ReadOperand() {
+    const size_t start = in_.Offset();
+    const std::optional<Shape> stated =
+        in_.AtShape() ? std::optional(in_.ReadShape()) : std::nullopt;
+    Instruction* operand = ReadReference(instructions_, "an instruction");
+    if (operand != nullptr && stated &&
+        !stated->AtBounds().Compatible(operand->shape().AtBounds())) {
+      in_.FailAt(start, Cat("'", operand->name(), "' has the shape ", operand->shape().ToString(),
+                            ", not ", stated->ToString()));
+    }
+    return operand;
+  }
+
+  Instruction* ReadParameter(Computation& computation, const Shape& shape) {
+    in_.Expect("(");
+    const size_t start = in_.Offset();
+    const int64_t number = in_.Integer();
+    in_.Expect(")");
+    if (number < 0 || number >= kMaxParameters) {
+      in_.FailAt(start, Cat("a parameter's number is from 0 to ", kMaxParameters - 1));
+    } else if (number < computation.parameter_count() && computation.parameter(number)) {
+      in_.FailAt(start, Cat("parameter ", number, " is defined twice"));
+    }
+    return in_.ok() ? computation.AddParameter(shape, number) : nullptr;
+  }
+
+  Instruction* ReadConstant(Computation& computation, const Shape& shape) {
+    in_.Expect("(");
+    const std::optional<Literal> value = ReadLiteral(in_, shape);
+    in_.Expect(")");
+    Instruction* constant =
+        value ? computation.AddConstant(*value) : computation.Add(Opcode::kConstant, shape);
+    constant->set_shape(shape);
+    return constant;
+  }
+
+  // Reads the attribute `name` if it names computations.
+  bool ReadCallees(std::string_view name, Instruction& instruction) {
+    constexpr std::string_view kFirst[] = {"to_apply", "calls", "condition", "select",
+                                           "true_computation"};
+    constexpr std::string_view kSecond[] = {"body", "scatter", "false_computation"};
+    const bool list = name == "branch_computations" || name == "called_computations";
+    const bool first = std::ranges::count(kFirst, name) > 0;
+    if (!list && !first && std::ranges::count(kSecond, name) == 0) return false;
+    std::vector<Computation*> callees = instruction.callees();
+    const auto read = [&] {
+      callees.insert(first ? callees.begin() : callees.end(),
+                     ReadReference(computations_, "a computation"));
+    };
+    list ? in_.List("{}", read) : read();
+    instruction.set_callees(std::move(callees));
+    return true;
+  }
+
+  bool ReadInstructionAttribute(std::string_view name, Instruction& instruction) {
+    if (name == "metadata") {
+      instruction.set_metadata(ReadMetadata());
+    } else if (name == "index" && instruction.opcode() == Opcode::kGetTupleElement) {
+      instruction.set_tuple_index(in_.Integer());
+    } else if (name == "control-predecessors") {
+      in_.List("{}", [&] {
+        if (Instruction* before = ReadOperand()) instruction.AddControlPredecessor(before);
+      });
+    } else if (name == "output_to_operand_aliasing") {
+      instruction.mutable_attributes().aliasing =
+          Resolve(ReadAliases(true), &instruction.shape(), instruction.operands());
+    } else {
+      return ReadCallees(name, instruction) ||
+             ReadAttribute(in_, instruction.opcode(), name, instruction.mutable_attributes());
+    }
+    return true;
+  }
+
+  Instruction* ReadInstruction(Computation& computation) {
+    const size_t start = in_.Offset();
+    const Position position = in_.PositionOf(start);
+    const std::string_view name = in_.Name("an instruction");
+    in_.Expect("=");
+    const Shape shape = in_.ReadShape();
+    const std::string_view spelling = in_.Name("an opcode");
+    const Opcode opcode = ParseOpcode(spelling);
+    Instruction* instruction = nullptr;
+    if (opcode == Opcode::kParameter) {
+      instruction = ReadParameter(computation, shape);
+    } else if (opcode == Opcode::kConstant) {
+      instruction = ReadConstant(computation, shape);
+    } else {
+      std::vector<Instruction*> operands;
+      in_.List("()", [&] { operands.push_back(ReadOperand()); });
+      if (in_.ok()) instruction = computation.Add(opcode, shape, std::move(operands));
+    }
+    if (!in_.ok()) return nullptr;
+    instruction->set_name(std::string(name));
+    instruction->set_position(position);
+    if (opcode == Opcode::kUnknown) instruction->mutable_attributes().target = spelling;
+    ReadAttributes(
+        [&](std::string_view key) { return ReadInstructionAttribute(key, *instruction); },
+        [&]() -> auto& { return instruction->mutable_attributes().other; });
+    std::string_view missing = MissingAttribute(opcode, given_);
+    if (opcode == Opcode::kGetTupleElement && std::ranges::count(given_, "index") == 0) {
+      missing = "index";
+    }
+    if (!missing.empty()) in_.FailAt(start, Cat(spelling, " needs the attribute ", missing));
+    if (!instructions_.emplace(name, instruction).second) {
+      in_.FailAt(start, Cat("the instruction '", name, "' is defined twice"));
+    }
+    if (module_->instruction_id_limit() > kMaxInstructions) {
+      in_.FailAt(start, Cat("the module is over the limit of ", kMaxInstructions, " instructions"));
+    }
+    return instruction;
+  }
+
+  struct Location {
+    int64_t file = 0, line = 0;
+  };
+
+  Scanner in_;
+  std::unique_ptr<Module> module_ = std::make_unique<Module>();
+  ByName<Computation> computations_;
+  ByName<Instruction> instructions_;     // Of the computation being read.
+  std::vector<std::string_view> given_;  // The attributes of the line being read.
+  std::vector<AliasText> aliases_, donors_;
+  std::unordered_map<int64_t, std::string> files_;
+  std::unordered_map<int64_t, Location> locations_, frames_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Module>> Parse(std::string_view text) {
+  if (std::ssize(text) > kMaxTextBytes) {
+    return ResourceExhausted("the text has ", text.size(), " bytes, and the limit is ",
+                             kMaxTextBytes, "; pass large constants as parameters");
+  }
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  CHORUS_RETURN_IF_ERROR(CheckFormat(text));
+  CHORUS_ASSIGN_OR_RETURN(std::unique_ptr<Module> module, Parser(text).Run());
+  CHORUS_RETURN_IF_ERROR(Verify(*module));
+  module->RemoveUnusedComputations();
+  return module;
+}
+
+}  // namespace chorus::hlo
