@@ -1,0 +1,51 @@
+# chorus::cuda always exists. CHORUS_HAS_CUDA says whether it can drive a device, which takes the
+# toolkit's headers; no NVIDIA library is linked.
+option(CHORUS_CUDA "Build the CUDA platform if the toolkit is installed" ON)
+
+set(has_cuda OFF)
+if(CHORUS_CUDA)
+  find_program(CHORUS_NVCC nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDA_PATH PATHS /usr/local/cuda
+               PATH_SUFFIXES bin)
+  if(CHORUS_NVCC)
+    file(REAL_PATH ${CHORUS_NVCC} toolkit)
+    cmake_path(GET toolkit PARENT_PATH toolkit)
+    cmake_path(GET toolkit PARENT_PATH toolkit)
+    set(CHORUS_CUDA_ROOT ${toolkit} CACHE INTERNAL "")
+    find_path(CHORUS_CUDA_INCLUDE cudaTypedefs.h HINTS ${toolkit}/include)
+  endif()
+  if(CHORUS_CUDA_INCLUDE)
+    file(STRINGS ${CHORUS_CUDA_INCLUDE}/cuda.h version REGEX "^#define CUDA_VERSION [0-9]+")
+    string(REGEX MATCH "[0-9]+" version "${version}")
+    if(version GREATER_EQUAL 12040)
+      set(has_cuda ON)
+    endif()
+  endif()
+  if(NOT has_cuda)
+    message(STATUS "Building without CUDA: found no toolkit of version 12.4 or newer")
+  endif()
+endif()
+set(CHORUS_HAS_CUDA ${has_cuda} CACHE INTERNAL "")
+
+if(NOT CHORUS_HAS_CUDA)
+  chorus_library(cuda SOURCES absent_platform.cc PUBLIC chorus::device)
+  return()
+endif()
+
+# NCCL and cuDNN ship apart from the toolkit. Without their headers our own kernels do the work.
+find_path(CHORUS_NCCL_INCLUDE nccl.h HINTS ${CHORUS_CUDA_INCLUDE})
+find_path(CHORUS_CUDNN_INCLUDE cudnn.h HINTS ${CHORUS_CUDA_INCLUDE})
+set(includes ${CHORUS_CUDA_INCLUDE})
+foreach(folder ${CHORUS_NCCL_INCLUDE} ${CHORUS_CUDNN_INCLUDE})
+  if(folder)
+    list(APPEND includes ${folder})
+  endif()
+endforeach()
+set(CHORUS_CUDA_INCLUDES ${includes} CACHE INTERNAL "")
+
+chorus_library(cuda
+  SOURCES collective_member.cc context.cc cuda_collectives.cc cuda_executor.cc cuda_fence.cc
+          cuda_platform.cc driver.cc gpu.cc janitor.cc module.cc poller.cc reduce_kernels.cc
+          shared_library.cc $<IF:$<BOOL:${CHORUS_NCCL_INCLUDE}>,nccl_clique.cc,nccl_absent.cc>
+  PUBLIC chorus::device
+  PRIVATE chorus::collective ${CMAKE_DL_LIBS})
+target_include_directories(chorus_cuda SYSTEM PRIVATE ${CHORUS_CUDA_INCLUDES})

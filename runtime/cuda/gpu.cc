@@ -1,0 +1,182 @@
+#include "chorus/runtime/cuda/gpu.h"
+
+#include <pthread.h>
+
+#include <limits>
+#include <utility>
+
+#include "chorus/runtime/core/status.h"
+#include "chorus/runtime/cuda/poller.h"
+
+namespace chorus::cuda {
+namespace {
+
+template <class Worker>
+std::thread Start(const char* name, std::shared_ptr<Worker> worker) {
+  return std::thread([name, worker = std::move(worker)] {
+    pthread_setname_np(pthread_self(), name);
+    worker->Run();
+  });
+}
+
+// A callback may drop the last reference to its GPU. Its thread then ends by itself.
+void Finish(std::thread& thread) {
+  if (thread.get_id() == std::this_thread::get_id()) {
+    thread.detach();
+  } else {
+    thread.join();
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Gpu>> Gpu::Open(const Driver& driver, DeviceProperties properties,
+                                               Threading threading) {
+  CHORUS_ASSIGN_OR_RETURN(auto context, Context::Retain(driver, std::move(properties)));
+  std::shared_ptr<Gpu> gpu(new Gpu(std::move(context), threading));
+  if (gpu->properties().memory_pools) {
+    CHORUS_RETURN_IF_ERROR(gpu->context_->Run([&] { return gpu->CreatePool(); }));
+  }
+  return gpu;
+}
+
+Gpu::Gpu(std::shared_ptr<Context> context, Threading threading)
+    : context_(std::move(context)),
+      threading_(threading),
+      poller_(std::make_shared<Poller>()),
+      janitor_(std::make_shared<Janitor>(context_)) {
+  if (threading_ == Threading::kPumped) return;
+  poller_thread_ = Start("chorus-poller", poller_);
+  janitor_thread_ = Start("chorus-janitor", janitor_);
+}
+
+Gpu::~Gpu() {
+  Dispose([pool = pool_, stream = pool_stream_](const Driver& driver) {
+    if (stream != nullptr) {
+      driver.StreamSynchronize(stream);
+      driver.StreamDestroy(stream);
+    }
+    if (pool != nullptr) driver.MemPoolDestroy(pool);
+  });
+  poller_->Stop();
+  janitor_->Stop();
+  if (threading_ == Threading::kPumped) {
+    while (Pump()) {
+    }
+  } else {
+    Finish(poller_thread_);
+    Finish(janitor_thread_);
+  }
+}
+
+absl::Status Gpu::CreatePool() {
+  CUstream stream = nullptr;
+  CHORUS_RETURN_IF_ERROR(
+      context_->Check(driver().StreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream"));
+  pool_stream_ = stream;
+
+  CUmemPoolProps wanted = {};
+  wanted.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  wanted.location = {CU_MEM_LOCATION_TYPE_DEVICE, properties().ordinal};
+  CUmemoryPool pool = nullptr;
+  CHORUS_RETURN_IF_ERROR(
+      context_->Check(driver().MemPoolCreate(&pool, &wanted), "creating a memory pool"));
+  pool_ = pool;
+  cuuint64_t keep = std::numeric_limits<cuuint64_t>::max();
+  return context_->Check(
+      driver().MemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep),
+      "configuring a memory pool");
+}
+
+void Gpu::ShareWith(const Gpu& peer) {
+  if (pool_ == nullptr) return;
+  context_->Clean([&] {
+    int reachable = 0;
+    driver().DeviceCanAccessPeer(&reachable, peer.properties().device, properties().device);
+    if (reachable == 0) return;
+    const CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, peer.properties().ordinal},
+                                    CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    driver().MemPoolSetAccess(pool_, &access, 1);
+  });
+}
+
+absl::StatusOr<void*> Gpu::Allocate(MemoryKind kind, int64_t size) {
+  if (kind == MemoryKind::kUnified && !properties().unified_memory) {
+    return Unimplemented("CUDA device ", properties().ordinal, " (", properties().name,
+                         ") does not support unified memory");
+  }
+  const auto bytes = static_cast<size_t>(std::max<int64_t>(size, 1));
+  CHORUS_RETURN_IF_ERROR(context_->Push());
+  absl::StatusOr<void*> address = TryAllocate(kind, bytes);
+  context_->Pop();
+  if (!absl::IsResourceExhausted(address.status())) return address;
+
+  CHORUS_RETURN_IF_ERROR(Reclaim());
+  CHORUS_RETURN_IF_ERROR(context_->Push());
+  address = TryAllocate(kind, bytes);
+  context_->Pop();
+  return address;
+}
+
+absl::StatusOr<void*> Gpu::TryAllocate(MemoryKind kind, size_t size) {
+  CUdeviceptr address = 0;
+  CUresult result = CUDA_SUCCESS;
+  if (kind == MemoryKind::kPinnedHost) {
+    void* pinned = nullptr;
+    result =
+        driver().MemHostAlloc(&pinned, size, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    address = ToDevicePointer(pinned);
+  } else if (kind == MemoryKind::kUnified) {
+    result = driver().MemAllocManaged(&address, size, CU_MEM_ATTACH_GLOBAL);
+  } else if (pool_ == nullptr) {
+    result = driver().MemAlloc(&address, size);
+  } else {
+    result = driver().MemAllocFromPoolAsync(&address, size, pool_, pool_stream_);
+    if (result == CUDA_SUCCESS) {
+      // Only then may other streams use it.
+      result = driver().StreamSynchronize(pool_stream_);
+      if (result != CUDA_SUCCESS) driver().MemFreeAsync(address, pool_stream_);
+    }
+  }
+  if (result == CUDA_SUCCESS) return reinterpret_cast<void*>(address);
+  return context_->Check(result, Cat("allocating ", size, " bytes of ", Name(kind), " memory"));
+}
+
+absl::Status Gpu::Reclaim() {
+  if (threading_ == Threading::kPumped) {
+    janitor_->Step();
+  } else {
+    janitor_->Await();
+  }
+  if (pool_ == nullptr) return absl::OkStatus();
+  return context_->Run([&] {
+    CHORUS_RETURN_IF_ERROR(
+        context_->Check(driver().StreamSynchronize(pool_stream_), "waiting for frees"));
+    return context_->Check(driver().MemPoolTrimTo(pool_, 0), "trimming the memory pool");
+  });
+}
+
+void Gpu::Free(MemoryKind kind, void* address) {
+  Dispose([kind, address, stream = pool_stream_](const Driver& driver) {
+    if (kind == MemoryKind::kPinnedHost) {
+      driver.MemFreeHost(address);
+    } else if (kind == MemoryKind::kDevice && stream != nullptr) {
+      driver.MemFreeAsync(ToDevicePointer(address), stream);
+    } else {
+      driver.MemFree(ToDevicePointer(address));
+    }
+  });
+}
+
+absl::StatusOr<std::shared_ptr<CudaFence>> Gpu::Record(CUstream stream) {
+  return CudaFence::Record(context_, poller_, stream,
+                           fences_recorded_.fetch_add(1, std::memory_order_relaxed));
+}
+
+bool Gpu::Pump() {
+  const bool called_back = poller_->Step();
+  const bool released = janitor_->Step();
+  return called_back || released || !poller_->idle();
+}
+
+}  // namespace chorus::cuda

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <thread>
+
+#include "chorus/runtime/cuda/context.h"
+#include "chorus/runtime/cuda/cuda_fence.h"
+#include "chorus/runtime/cuda/janitor.h"
+#include "chorus/runtime/device/memory.h"
+
+namespace chorus::cuda {
+
+enum class Threading : uint8_t { kOwnThreads, kPumped };
+
+/// An open GPU, shared by the replicas on it: its context, memory pool, poller and janitor.
+/// Safe on any thread. Destroying it waits for pending callbacks and releases.
+class Gpu {
+ public:
+  static absl::StatusOr<std::shared_ptr<Gpu>> Open(const Driver& driver,
+                                                   DeviceProperties properties,
+                                                   Threading threading);
+  ~Gpu();
+
+  const std::shared_ptr<Context>& context() const { return context_; }
+  const Driver& driver() const { return context_->driver(); }
+  const DeviceProperties& properties() const { return context_->properties(); }
+
+  /// As in Executor.
+  absl::StatusOr<void*> Allocate(MemoryKind kind, int64_t size);
+  void Free(MemoryKind kind, void* address);
+  /// Lets `peer` reach this GPU's memory directly, if the hardware can. Copies work either way.
+  void ShareWith(const Gpu& peer);
+
+  /// A fence on `stream`, with the context current.
+  absl::StatusOr<std::shared_ptr<CudaFence>> Record(CUstream stream);
+  /// Has the janitor run `job`, which must not own this GPU. Never blocks.
+  void Dispose(Janitor::Job job) { janitor_->Submit(std::move(job)); }
+  /// Does one round of the threads' work when there are none. False if none is left.
+  bool Pump();
+
+ private:
+  Gpu(std::shared_ptr<Context> context, Threading threading);
+  absl::Status CreatePool();
+  absl::StatusOr<void*> TryAllocate(MemoryKind kind, size_t size);
+  /// Completes the pending frees and returns the pool's spare memory to the driver.
+  absl::Status Reclaim();
+
+  const std::shared_ptr<Context> context_;
+  const Threading threading_;
+  const std::shared_ptr<Poller> poller_;
+  const std::shared_ptr<Janitor> janitor_;
+  std::thread poller_thread_;
+  std::thread janitor_thread_;
+  std::atomic<uint64_t> fences_recorded_ = 0;
+  // Null on a device without pools. The stream only allocates and frees, so it is never busy.
+  CUmemoryPool pool_ = nullptr;
+  CUstream pool_stream_ = nullptr;
+};
+
+}  // namespace chorus::cuda

@@ -1,0 +1,53 @@
+#include "chorus/runtime/cuda/poller.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "chorus/runtime/cuda/backoff.h"
+#include "chorus/runtime/device/wait.h"
+
+namespace chorus::cuda {
+
+void Poller::Watch(std::shared_ptr<CudaFence> fence, Callback callback) {
+  inbox_.Push({std::move(fence), std::move(callback)});
+  Wake(this);
+}
+
+void Poller::Stop() {
+  stopped_.store(true);
+  Wake(this);
+}
+
+void Poller::Run() {
+  Backoff backoff;
+  while (!stopped() || !idle()) {
+    if (Step()) backoff.Reset();
+    if (streams_.empty()) {
+      WaitUntil(this, [&] { return !inbox_.empty() || stopped(); });
+    } else if (WaitUntil(this, [&] { return !inbox_.empty(); }, backoff.Next())) {
+      backoff.Reset();
+    }
+  }
+}
+
+bool Poller::Step() {
+  inbox_.Drain([&](Watched& watched) {
+    const CudaFence& fence = *watched.fence;
+    streams_[fence.stream()].emplace(fence.position(), std::move(watched));
+  });
+  std::vector<Watched> due;
+  for (auto stream = streams_.begin(); stream != streams_.end();) {
+    auto& pending = stream->second;
+    while (!pending.empty() && pending.begin()->second.fence->Poll()) {
+      due.push_back(std::move(pending.extract(pending.begin()).mapped()));
+    }
+    stream = pending.empty() ? streams_.erase(stream) : std::next(stream);
+  }
+  // The order of recording, unlike that of the streams' addresses, is the same in every run.
+  std::ranges::stable_sort(due, {}, [](const Watched& w) { return w.fence->position(); });
+  for (Watched& watched : due) std::exchange(watched.callback, nullptr)(watched.fence->status());
+  return !due.empty();
+}
+
+}  // namespace chorus::cuda

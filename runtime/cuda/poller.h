@@ -1,0 +1,48 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "chorus/runtime/cuda/cuda_fence.h"
+#include "chorus/runtime/device/mpsc_queue.h"
+
+namespace chorus::cuda {
+
+/// Turns the completion of one GPU's events into callbacks.
+///
+/// It polls, because the driver drops host functions after an error. It asks only about the oldest
+/// watched fence of each stream, and sleeps when it watches none.
+class Poller {
+ public:
+  using Callback = std::function<void(absl::Status)>;
+
+  /// Any thread.
+  void Watch(std::shared_ptr<CudaFence> fence, Callback callback);
+  /// Makes Run() return once nothing is watched. Any thread.
+  void Stop();
+  bool stopped() const { return stopped_.load(); }
+
+  /// The body of the poller's thread.
+  void Run();
+  /// One round, in place of Run(). True if it ran a callback.
+  bool Step();
+  /// On the thread that steps.
+  bool idle() const { return streams_.empty() && inbox_.empty(); }
+
+ private:
+  struct Watched {
+    std::shared_ptr<CudaFence> fence;
+    Callback callback;
+  };
+
+  MpscQueue<Watched> inbox_;
+  std::atomic<bool> stopped_ = false;
+  std::map<CUstream, std::multimap<uint64_t, Watched>> streams_;
+};
+
+}  // namespace chorus::cuda

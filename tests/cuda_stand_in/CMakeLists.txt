@@ -1,0 +1,41 @@
+# One library stands in for the driver and, under their names, for NVIDIA's libraries. Putting
+# CHORUS_STAND_IN_DIR on LD_LIBRARY_PATH makes any program use it. It is never installed.
+if(NOT CHORUS_HAS_CUDA)
+  return()
+endif()
+set(CHORUS_STAND_IN_DIR ${PROJECT_BINARY_DIR}/cuda-stand-in CACHE INTERNAL "")
+
+add_library(cuda_stand_in SHARED
+  address_space.cc driver_devices.cc driver_kernels.cc driver_lookup.cc driver_memory.cc
+  driver_streams.cc machine.cc
+  ptx/data_movement.cc ptx/decode.cc ptx/float_ops.cc ptx/integer_ops.cc ptx/interpreter.cc
+  ptx/kernel_parser.cc ptx/parser.cc ptx/tokens.cc)
+set(aliases)
+if(CHORUS_NCCL_INCLUDE)
+  target_sources(cuda_stand_in PRIVATE nccl.cc)
+  list(APPEND aliases libnccl.so.2)
+endif()
+chorus_configure(cuda_stand_in)
+target_compile_options(cuda_stand_in PRIVATE -O1)
+set_source_files_properties(
+  ptx/data_movement.cc ptx/float_ops.cc ptx/integer_ops.cc ptx/interpreter.cc
+  PROPERTIES COMPILE_OPTIONS "-O2;-frounding-math;-ffp-contract=off")
+target_include_directories(cuda_stand_in PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(cuda_stand_in SYSTEM PUBLIC ${CHORUS_CUDA_INCLUDES})
+target_link_libraries(cuda_stand_in PRIVATE absl::function_ref Threads::Threads)
+# Kept even by a test that only reaches it through dlopen.
+target_link_options(cuda_stand_in INTERFACE LINKER:--no-as-needed)
+set_target_properties(cuda_stand_in PROPERTIES
+  OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${CHORUS_STAND_IN_DIR})
+file(MAKE_DIRECTORY ${CHORUS_STAND_IN_DIR})
+foreach(alias ${aliases})
+  file(CREATE_LINK libcuda.so.1 ${CHORUS_STAND_IN_DIR}/${alias} SYMBOLIC)
+endforeach()
+
+# chorus_use_stand_in(TEST...) makes registered tests of the calling folder run on the stand-in.
+function(chorus_use_stand_in)
+  set_property(TEST ${ARGN} APPEND PROPERTY
+    ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${CHORUS_STAND_IN_DIR})
+endfunction()
+
+chorus_test(cuda_stand_in SOURCES stand_in_test.cc LIBS cuda_stand_in)

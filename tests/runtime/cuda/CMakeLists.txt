@@ -1,0 +1,15 @@
+if(NOT CHORUS_HAS_CUDA)
+  return()
+endif()
+
+chorus_test(cuda SOURCES collectives_test.cc platform_test.cc 
+            LIBS chorus::collective chorus::cuda cuda_stand_in cuda_assembler)
+chorus_use_stand_in(cuda)
+if(CHORUS_NCCL_INCLUDE)
+  target_compile_definitions(cuda_test PRIVATE CHORUS_HAS_NCCL)
+endif()
+
+add_library(cuda_assembler STATIC assembler.cc)
+chorus_configure(cuda_assembler)
+target_compile_definitions(cuda_assembler PRIVATE CHORUS_PTXAS="${CHORUS_CUDA_ROOT}/bin/ptxas")
+target_link_libraries(cuda_assembler PRIVATE chorus_test_support)
