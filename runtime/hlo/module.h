@@ -46,6 +46,9 @@ class Instruction {
 
   /// Unique in the module and below its instruction_id_limit(), so it can index a vector.
   int id() const { return id_; }
+  /// Its place in the last SetOrder(); later additions come after. It changes only with that call
+  /// and with RemoveDeadInstructions().
+  int index() const { return slot_; }
   Opcode opcode() const { return opcode_; }
   Computation* parent() const { return parent_; }
   bool removed() const { return removed_; }

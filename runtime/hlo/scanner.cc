@@ -183,7 +183,7 @@ Dims Scanner::Integers(std::string_view brackets) {
 
 bool Scanner::AtShape() {
   const size_t start = Offset();
-  const bool shape = Peek() == '(' || (!Word().empty() && PeekAdjacent() == '[');
+  const bool shape = Peek() == '(' || Accept("b(") || (!Word().empty() && PeekAdjacent() == '[');
   Rewind(start);
   return shape;
 }
@@ -233,6 +233,12 @@ Shape Scanner::NestedShape(int depth, bool before_braces) {
     return Shape::Tuple(std::move(elements));
   }
   const size_t start = at_;
+  // b(f32[8]) is an array that custom calls update in place, which their aliasing also says.
+  if (depth < Shape::kMaxNesting && Accept("b(")) {
+    const Shape array = NestedShape(depth + 1, false);
+    Expect(")");
+    return array;
+  }
   const std::string_view name = Word();
   const std::optional<ElementType> type = ParseElementType(name);
   if (!type || *type == ElementType::kTuple) {

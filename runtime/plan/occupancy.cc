@@ -1,0 +1,132 @@
+#include "chorus/runtime/plan/occupancy.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+namespace chorus::plan {
+
+Sections Sections::Of(std::span<const Block> blocks) {
+  struct Event {
+    int64_t time;
+    bool starts;
+    int block;
+  };
+  std::vector<Event> events;
+  events.reserve(2 * blocks.size());
+  for (int i = 0; i < std::ssize(blocks); ++i) {
+    events.push_back({blocks[i].lower, true, i});
+    events.push_back({blocks[i].upper, false, i});
+  }
+  std::ranges::sort(events, {}, [](const Event& e) { return std::pair(e.time, e.starts); });
+  // A section ends where a block ends after another has started.
+  Sections sections{{blocks.begin(), blocks.end()}};
+  bool open = false;
+  for (const Event& event : events) {
+    if (open && !event.starts) ++sections.count;
+    open = event.starts;
+    Block& block = sections.blocks[event.block];
+    (event.starts ? block.lower : block.upper) = sections.count;
+  }
+  return sections;
+}
+
+std::vector<int64_t> Sections::Loads() const {
+  std::vector<int64_t> loads(count + 1);
+  for (const Block& block : blocks) {
+    loads[block.lower] += block.size;
+    loads[block.upper] -= block.size;
+  }
+  std::partial_sum(loads.begin(), loads.end(), loads.begin());
+  loads.pop_back();
+  return loads;
+}
+
+Occupancy::Occupancy(int times)
+    : leaves_(static_cast<int>(std::bit_ceil(static_cast<unsigned>(times)))), nodes_(2 * leaves_) {}
+
+void Occupancy::Clear() {
+  for (Node& node : nodes_) {
+    node.always.clear();
+    node.ever.clear();
+  }
+  work_ += std::ssize(nodes_);
+}
+
+// Visits the highest nodes that lie within the block's life, and their ancestors.
+template <class Whole, class Partial>
+void Occupancy::ForEachNode(const Block& block, Whole whole, Partial partial) {
+  const int64_t first = block.lower + leaves_, end = block.upper + leaves_;
+  for (int64_t left = first, right = end; left < right; left /= 2, right /= 2) {
+    if (left % 2 == 1) whole(nodes_[left++]);
+    if (right % 2 == 1) whole(nodes_[--right]);
+  }
+  for (int level = 1; (first >> level) > 0; ++level) {
+    const int64_t left = first >> level, right = (end - 1) >> level;
+    const bool cuts_left = left << level != first, cuts_right = (right + 1) << level != end;
+    if (cuts_left) partial(nodes_[left]);
+    if (cuts_right && !(cuts_left && left == right)) partial(nodes_[right]);
+  }
+}
+
+int64_t Occupancy::Find(const Block& block, Fit fit) {
+  cursors_.clear();
+  const auto watch = [&](const std::vector<Range>& ranges) {
+    if (!ranges.empty()) cursors_.push_back({ranges.data(), ranges.data() + ranges.size()});
+  };
+  ForEachNode(
+      block, [&](Node& node) { watch(node.ever); }, [&](Node& node) { watch(node.always); });
+
+  int64_t offset = 0, best = -1, best_gap = INT64_MAX;
+  while (true) {
+    // Each list in turn pushes the offset past what is in the way, until none does.
+    const int64_t before = offset;
+    int64_t ceiling = INT64_MAX;
+    for (size_t i = 0; i < cursors_.size();) {
+      auto& [at, end] = cursors_[i];
+      const Range* const from = at;
+      for (; at != end && at->start < offset + block.size; ++at) offset = std::max(offset, at->end);
+      work_ += 3 + (at - from);
+      if (at == end) {
+        cursors_[i] = cursors_.back();
+        cursors_.pop_back();
+      } else {
+        ceiling = std::min(ceiling, at->start);
+        ++i;
+      }
+    }
+    if (offset != before) continue;
+    if (ceiling == INT64_MAX) return best >= 0 ? best : offset;
+    if (fit == Fit::kLowest || ceiling - offset == block.size) return offset;
+    if (ceiling - offset < best_gap) {
+      best_gap = ceiling - offset;
+      best = offset;
+    }
+    offset = ceiling;
+  }
+}
+
+void Occupancy::Add(std::vector<Range>& ranges, Range range) {
+  const auto first = std::ranges::lower_bound(ranges, range.start, {}, &Range::end);
+  work_ += 25;
+  if (first == ranges.end() || first->start > range.end) {
+    work_ += (ranges.end() - first) / 4;
+    ranges.insert(first, range);
+    return;
+  }
+  auto end = first + 1;
+  while (end != ranges.end() && end->start <= range.end) ++end;
+  *first = {std::min(first->start, range.start), std::max((end - 1)->end, range.end)};
+  ranges.erase(first + 1, end);
+}
+
+void Occupancy::Take(const Block& block, int64_t offset) {
+  const Range range = {offset, offset + block.size};
+  const auto whole = [&](Node& node) {
+    Add(node.always, range);
+    Add(node.ever, range);
+  };
+  ForEachNode(block, whole, [&](Node& node) { Add(node.ever, range); });
+}
+
+}  // namespace chorus::plan
