@@ -20,6 +20,10 @@ void AppendLeaves(const Shape& shape, std::vector<Shape>& leaves) {
   for (const Shape& element : shape.elements()) AppendLeaves(element, leaves);
 }
 
+bool AllRowMajor(const Shape& shape) {
+  return shape.is_row_major() && std::ranges::all_of(shape.elements(), AllRowMajor);
+}
+
 template <class Function>
 Shape MapLeaves(const Shape& shape, const Function& function) {
   if (!shape.is_tuple()) return function(shape);
@@ -143,6 +147,7 @@ Shape Shape::WithType(ElementType type) const {
 }
 
 Shape Shape::WithoutLayout() const {
+  if (AllRowMajor(*this)) return *this;
   return MapLeaves(*this, [](const Shape& leaf) {
     return leaf.is_row_major() ? leaf : leaf.WithLayout(RowMajorOrder(leaf.rank()));
   });

@@ -56,8 +56,6 @@ class Buffer {
     std::atomic<int> leases = 0;
     /// How often the request being admitted names it.
     int mentions = 0;
-    /// How many times its device had been lost when it was made.
-    int epoch = 0;
     bool indexed_by_address = false;
   } uses;
 

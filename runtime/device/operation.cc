@@ -52,6 +52,7 @@ void Operation::End(const absl::Status& status) {
 Job::~Job() {
   if (Claim())
     End(Unavailable("the device of replica ", replica, " stopped before the ", name, " ran"));
+  if (epilogue) Conclude(operation->cancellation().status());
 }
 
 void Job::End(absl::Status status) {

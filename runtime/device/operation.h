@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "chorus/runtime/device/cancellation.h"
 #include "chorus/runtime/device/event.h"
@@ -84,6 +85,10 @@ class Job {
   bool claimed() const { return claimed_.load(); }
   /// Releases the work, then completes the event.
   void End(absl::Status status);
+  /// Runs the epilogue, unless it has run.
+  void Conclude(const absl::Status& status) {
+    if (epilogue) std::exchange(epilogue, nullptr)(status);
+  }
   /// The first failure among `needs` that are done.
   absl::Status InheritedFailure() const;
 

@@ -67,6 +67,7 @@ void Stream::Interrupt() {
   void* running = running_.exchange(this);
   if (running == this) return;
   if (running != nullptr) static_cast<Operation*>(running)->Cancel(ShuttingDown());
+  still_running_ = running != nullptr;
   interrupted_ = true;
   Wake(&interrupted_);
 }
@@ -75,22 +76,21 @@ void Stream::Stop() {
   if (std::exchange(stopped_, true)) return;
   Interrupt();
   worker_->Stop();
+  WaitUntil(&still_running_, [&] { return !still_running_.load(); });
   WaitUntil(on_device_.get(), [&] { return on_device_->load() == 0; });
 }
 
 void Stream::Run(const JobRef& job) {
   if (!job->Claim()) {
     --queued_;
-    if (job->epilogue) job->epilogue(job->operation->cancellation().status());
+    job->Conclude(job->operation->cancellation().status());
     return;
   }
   absl::StatusOr<FenceRef> fence = IssueUnlessInterrupted(*job);
   --queued_;
-  if (!fence.ok())
-    fence = absl::Status(job->operation->cancellation().cancelled()
-                             ? job->operation->cancellation().status()
-                             : fence.status());
-  if (job->epilogue) job->epilogue(fence.status());
+  const Cancellation& cancellation = job->operation->cancellation();
+  if (!fence.ok() && cancellation.cancelled()) fence = cancellation.status();
+  job->Conclude(fence.status());
   if (!fence.ok() || *fence == nullptr) return job->End(fence.status());
   job->event->Record(*fence);
   ++*on_device_;
@@ -111,6 +111,8 @@ absl::StatusOr<FenceRef> Stream::IssueUnlessInterrupted(Job& job) {
   if (!running_.compare_exchange_strong(expected, nullptr)) {
     // Interrupt() has the operation, which must stay alive until it is through with it.
     WaitUntil(&interrupted_, [&] { return interrupted_.load(); });
+    still_running_ = false;
+    Wake(&still_running_);
   }
   return fence;
 }

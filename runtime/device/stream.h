@@ -25,7 +25,7 @@ class Stream {
   }
 
   /// Queues a job that CanFollow all of its dependencies, or runs a brief one now if the stream is
-  /// idle. One thread at a time calls this.
+  /// idle. Only one thread at a time may bring brief jobs, and only if no other brings any.
   void Enqueue(JobRef job);
 
   /// Cancels the running job and fails the others. Never blocks.
@@ -52,6 +52,7 @@ class Stream {
   // The running job's operation, null, or `this` once interrupted.
   std::atomic<void*> running_ = nullptr;
   std::atomic<bool> interrupted_ = false;
+  std::atomic<bool> still_running_ = false;  // The job that was interrupted has yet to return.
   bool stopped_ = false;
   const std::unique_ptr<Worker> worker_;
 };

@@ -9,7 +9,7 @@ namespace chorus {
 /// Something that took time on one track. Spans on a track nest and do not otherwise overlap.
 /// On CUDA a span covers the issuing of work, which may end later.
 struct TraceSpan {
-  /// A stream, such as "replica 0 compute", or "service".
+  /// A stream, such as "compute 0" for replica 0, or "service".
   std::string track;
   /// "request", "job", "kernel", "library", "copy", "collective", "feed" or "control".
   std::string category;

@@ -1,0 +1,124 @@
+#include "chorus/actors/feeds/feed_actors.h"
+
+#include <caf/typed_event_based_actor.hpp>
+
+#include "chorus/actors/feeds/infeed.h"
+#include "chorus/actors/feeds/outfeed.h"
+#include "chorus/actors/support/fleet.h"
+#include "chorus/runtime/core/status.h"
+
+namespace chorus {
+namespace {
+
+template <class Protocol>
+using WithInternals = typename Protocol::template With<Wakeup, CancelWaiting, DrainFeed, ResetFeed>;
+template <class Protocol>
+using BaseFor = typename WithInternals<Protocol>::template Apply<detail::Interface>::base;
+
+// The actor around an Infeed or an Outfeed, which adds deadlines and watches clients.
+template <class Feed, class Protocol>
+class FeedActor final : public BaseFor<Protocol> {
+  static constexpr bool kInfeed = std::is_same_v<Feed, Infeed>;
+
+ public:
+  FeedActor(caf::actor_config& config, std::shared_ptr<Fleet> fleet, int replica)
+      : BaseFor<Protocol>(config), fleet_(std::move(fleet)), replica_(*fleet_->replicas[replica]) {
+    if constexpr (kInfeed) {
+      feed_.emplace(replica_, fleet_->options.feed_bytes);
+      replica_.infeed()->doorbell.Connect(Waker(this->address()));
+    } else {
+      feed_.emplace(replica_);
+      replica_.outfeed()->doorbell.Connect(Waker(this->address()));
+    }
+  }
+
+  const char* name() const override { return kInfeed ? "chorus.infeed" : "chorus.outfeed"; }
+
+  typename BaseFor<Protocol>::behavior_type make_behavior() override {
+    this->set_down_handler([this](caf::down_msg& down) {
+      const bool crashed = down.reason && down.reason != caf::exit_reason::unreachable;
+      feed_->ForgetClient(clients_.Forget(down.source), crashed);
+      feed_->Advance();
+    });
+    return Handlers(this, WithInternals<Protocol>());
+  }
+
+  void on_exit() override {
+    if (feed_) feed_->Reset(CancelledByShutdown());
+    feed_.reset();
+    clients_.Clear();
+    fleet_.reset();
+  }
+
+  template <class Request>
+  void On(Request& request, ReplyPtr reply) {
+    if (const absl::Status health = replica_.executor()->health(); !health.ok()) {
+      return reply->Fail(
+          Unavailable("the device of replica ", replica_.index(), " is lost: ", health.message()));
+    }
+    if constexpr (std::is_same_v<Request, Subscribe>) {
+      if (!request.sink) return reply->Fail(InvalidArgument("the subscription has no sink"));
+      Outfeed::Subscriber subscriber = {
+          .client = clients_.Watch(request.sink.address()),
+          .credits = request.credits,
+          .push = [to = request.sink](OutfeedItems items) { Post(to, std::move(items)); },
+          .end = [to = request.sink](OutfeedEnd end) { Post(to, std::move(end)); }};
+      feed_->On(subscriber, std::move(reply));
+    } else {
+      const Caller caller = clients_.CallerOf(request);
+      alarm_.Set(caller.deadline);
+      feed_->On(request, caller, std::move(reply));
+    }
+  }
+
+  void On(Grant& grant)
+    requires std::is_same_v<Feed, Outfeed>
+  {
+    feed_->On(grant);
+  }
+
+  void On(Wakeup& /*message*/) {
+    feed_->Advance();
+    if (!alarm_.Rang()) return;
+    alarm_.Set(feed_->Abort(
+        [now = alarm_.now()](const Caller& caller) { return caller.deadline <= now; },
+        DeadlineExceeded("the timeout passed while waiting for the ",
+                         kInfeed ? "infeed" : "outfeed", " of replica ", replica_.index())));
+    feed_->Advance();
+  }
+
+  void On(CancelWaiting& message) {
+    feed_->Abort(
+        [&](const Caller& caller) { return caller.MatchedBy(message.cancel, message.sender); },
+        CancelledOnRequest());
+    feed_->Advance();
+  }
+
+  void On(DrainFeed& /*message*/) {
+    feed_->Drain();
+    feed_->Advance();
+  }
+
+  void On(ResetFeed& message) { feed_->Reset(message.cause); }
+
+ private:
+  std::shared_ptr<Fleet> fleet_;
+  Replica& replica_;
+  std::optional<Feed> feed_;
+  ClientWatch clients_{*this};
+  Alarm alarm_{*this};
+};
+
+}  // namespace
+
+InfeedActor SpawnInfeed(caf::actor_system& system, const std::shared_ptr<Fleet>& fleet,
+                        int replica) {
+  return system.spawn<FeedActor<Infeed, detail::InfeedProtocol>>(fleet, replica);
+}
+
+OutfeedActor SpawnOutfeed(caf::actor_system& system, const std::shared_ptr<Fleet>& fleet,
+                          int replica) {
+  return system.spawn<FeedActor<Outfeed, detail::OutfeedProtocol>>(fleet, replica);
+}
+
+}  // namespace chorus

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "chorus/actors/support/caf_support.h"
+
+namespace chorus {
+
+struct Fleet;
+
+// From the service to a feed actor.
+
+/// A Cancel, and who sent it.
+struct CancelWaiting : InternalMessage {
+  Cancel cancel;
+  ClientId sender = kNoClient;
+};
+/// A Shutdown has begun.
+struct DrainFeed : InternalMessage {};
+/// The device has been lost.
+struct ResetFeed : InternalMessage {
+  absl::Status cause;
+};
+
+InfeedActor SpawnInfeed(caf::actor_system& system, const std::shared_ptr<Fleet>& fleet,
+                        int replica);
+OutfeedActor SpawnOutfeed(caf::actor_system& system, const std::shared_ptr<Fleet>& fleet,
+                          int replica);
+
+}  // namespace chorus

@@ -1,0 +1,98 @@
+#include "chorus/actors/support/settings.h"
+
+#include <algorithm>
+#include <caf/actor_system_config.hpp>
+#include <climits>
+
+#include "chorus/runtime/core/status.h"
+
+namespace chorus {
+namespace {
+
+struct Count {
+  const char* name;
+  const char* help;
+  int64_t RuntimeOptions::* field;
+};
+
+constexpr Count kCounts[] = {
+    {"memory-limit", "bytes of device memory for each replica", &RuntimeOptions::memory_limit},
+    {"unified-memory-limit", "bytes of unified memory for each replica",
+     &RuntimeOptions::unified_memory_limit},
+    {"pinned-memory-limit", "bytes of pinned memory for each replica",
+     &RuntimeOptions::pinned_memory_limit},
+    {"staging-bytes", "pinned staging memory for each replica", &RuntimeOptions::staging_bytes},
+    {"feed-items", "items that a feed holds", &RuntimeOptions::feed_items},
+    {"feed-bytes", "bytes that a feed holds", &RuntimeOptions::feed_bytes},
+    {"pace-after-requests", "unfinished requests after which acceptance waits",
+     &RuntimeOptions::pace_after_requests},
+    {"max-unfinished-requests", "unfinished requests after which more are refused",
+     &RuntimeOptions::max_unfinished_requests},
+};
+
+// CAF expects options to be added by a subclass, but the configuration is the application's.
+struct OptionAccess : caf::actor_system_config {
+  static constexpr auto kCustomOptions = &OptionAccess::custom_options_;
+};
+
+template <class T>
+void Declare(caf::actor_system_config& config, const std::string& name, const std::string& help) {
+  (config.*OptionAccess::kCustomOptions).add<T>("chorus", name, help);
+}
+
+template <class T>
+T Read(const caf::actor_system_config& config, const std::string& name, T otherwise) {
+  const auto value = caf::get_if<T>(&config.content, "chorus." + name);
+  return value ? *value : otherwise;
+}
+
+int ReadInt(const caf::actor_system_config& config, const std::string& name, int otherwise) {
+  return static_cast<int>(
+      std::clamp<int64_t>(Read<int64_t>(config, name, otherwise), INT_MIN, INT_MAX));
+}
+
+template <class T>
+void SetDefault(caf::actor_system_config& config, const std::string& key, T value) {
+  if (!caf::get_if<T>(&config.content, key)) config.set(key, value);
+}
+
+}  // namespace
+
+void DeclareSettings(caf::actor_system_config& config) {
+  Declare<std::string>(config, "platform", "host, cuda or auto");
+  Declare<int64_t>(config, "replicas", "how many replicas to run");
+  Declare<std::string>(config, "memory", "where values go by default: device or unified");
+  Declare<caf::timespan>(config, "reclaim-timeout", "how long a request may wait for memory");
+  Declare<bool>(config, "force-staging", "stage transfers even on host devices");
+  Declare<int64_t>(config, "host-threads", "threads to divide among the host's replicas");
+  for (const Count& count : kCounts) Declare<int64_t>(config, count.name, count.help);
+}
+
+absl::Status ApplySettings(const caf::actor_system_config& config, RuntimeOptions& options) {
+  options.platform = Read(config, "platform", options.platform);
+  options.replicas = ReadInt(config, "replicas", options.replicas);
+  options.reclaim_timeout = absl::FromChrono(Read<caf::timespan>(
+      config, "reclaim-timeout", absl::ToChronoNanoseconds(options.reclaim_timeout)));
+  options.force_staging = Read(config, "force-staging", options.force_staging);
+  options.host_threads = ReadInt(config, "host-threads", options.host_threads);
+  for (const Count& count : kCounts)
+    options.*count.field = Read(config, count.name, options.*count.field);
+  const std::string memory = Read(config, "memory", std::string());
+  if (memory == "device" || memory == "unified") {
+    options.memory = memory == "device" ? MemoryKind::kDevice : MemoryKind::kUnified;
+  } else if (!memory.empty()) {
+    return InvalidArgument("chorus.memory is '", memory, "', but must be device or unified");
+  }
+  return absl::OkStatus();
+}
+
+// By default CAF's idle workers poll, which takes cores from kernels, and nap in a way that no
+// message interrupts. With these they sleep until they are woken.
+void TuneScheduler(caf::actor_system_config& config) {
+  SetDefault<int64_t>(config, "work-stealing.aggressive-poll-attempts", 1);
+  SetDefault<int64_t>(config, "work-stealing.moderate-poll-attempts", 0);
+  SetDefault<caf::timespan>(config, "work-stealing.relaxed-sleep-duration",
+                            std::chrono::milliseconds(100));
+}
+
+}  // namespace chorus

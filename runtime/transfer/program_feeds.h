@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+
+#include "chorus/runtime/device/executable.h"
+#include "chorus/runtime/transfer/replica.h"
+
+namespace chorus {
+
+/// A replica's feeds as one execution sees them, on the compute stream.
+class ProgramFeeds final : public FeedPort {
+ public:
+  /// `observer` may be null.
+  ProgramFeeds(Replica& replica, CommandQueue& queue, const OperationRef& operation,
+               StepObserver* observer)
+      : replica_(replica), queue_(queue), operation_(operation), observer_(observer) {}
+
+  absl::Status Infeed(const Shape& shape, std::span<const DeviceMemory> leaves) override;
+  absl::Status Outfeed(const Shape& shape, std::span<const DeviceMemory> leaves) override;
+
+  /// Tells the feeds that an execution with `needs` has been admitted, and gives the job's
+  /// epilogue, which tells them how it ended. A success ends the outfeed's stream if `closes`.
+  static std::function<void(const absl::Status&)> Announce(const Replica& replica,
+                                                           const ExecutionNeeds& needs,
+                                                           bool closes);
+
+ private:
+  absl::Status Stall(const void* channel, const char* reason, std::atomic<int64_t>& total_ns,
+                     absl::FunctionRef<bool()> ready);
+  absl::StatusOr<InfeedItem> NextItem();
+  absl::Status CopyFromDevice(InfeedItem& item, std::span<const DeviceMemory> leaves);
+  absl::Status StartDownload(std::span<const DeviceMemory> leaves, OutfeedItem& item);
+  absl::StatusOr<FenceRef> KeepUntilDone(const BufferList& buffers, absl::Status issued);
+
+  Replica& replica_;
+  CommandQueue& queue_;
+  const OperationRef& operation_;
+  StepObserver* const observer_;
+};
+
+}  // namespace chorus

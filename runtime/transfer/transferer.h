@@ -1,0 +1,64 @@
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "chorus/runtime/core/literal.h"
+#include "chorus/runtime/device/buffer.h"
+#include "chorus/runtime/transfer/dynamic_shape.h"
+#include "chorus/runtime/transfer/stager.h"
+
+namespace chorus {
+
+using MemoryList = absl::InlinedVector<DeviceMemory, 8>;
+
+/// The memory of `buffers`, allocating those that are only reserved.
+absl::StatusOr<MemoryList> Materialize(std::span<const BufferRef> buffers);
+
+/// The shape that `value` has on a device: `requested` if it fits that, or else its own.
+absl::StatusOr<Shape> DeviceShapeFor(const Literal& value, const std::optional<Shape>& requested);
+
+/// Whether any of `value`'s memory is the caller's, and so cannot be kept beyond a request.
+bool Borrows(const Literal& value);
+
+/// A view of the front of `destination`, in its layout, with the sizes of `actual`.
+/// InvalidArgument unless they have the same structure and types, and it is large enough.
+absl::StatusOr<Literal> ViewFor(const Shape& actual, const Literal& destination);
+
+/// Writes `from` into the memory of the compatible literal `to`.
+void CopyLiteral(const Literal& from, const Literal& to);
+
+/// Converts between literals and the device's form, on one stream: row-major, packed, and with
+/// dynamic sizes.
+class Transferer {
+ public:
+  Transferer(const std::shared_ptr<Allocator>& staging, int64_t staging_bytes, bool force_staging)
+      : stager_(staging, staging_bytes, force_staging), shapes_(staging, stager_) {}
+
+  Stager& stager() { return stager_; }
+  ShapeReader& shapes() { return shapes_; }
+
+  /// `value` fits `shape`, and stays alive until the queue has passed this point.
+  absl::Status Upload(const TransferContext& context, const Literal& value, const Shape& shape,
+                      std::span<const DeviceMemory> leaves);
+
+  /// Writes into the memory of `destination`, which has the value's actual shape in any layout.
+  /// Pinned memory is complete only once the queue has passed this point.
+  absl::Status Download(const TransferContext& context, std::span<const DeviceMemory> leaves,
+                        const Literal& destination);
+
+ private:
+  absl::Status UploadArray(const TransferContext& context, const Literal& value, const Shape& shape,
+                           DeviceMemory memory);
+  absl::Status DownloadArray(const TransferContext& context, DeviceMemory memory,
+                             const Literal& destination);
+
+  Stager stager_;
+  ShapeReader shapes_;
+};
+
+}  // namespace chorus
