@@ -1,6 +1,7 @@
 chorus_library(plan
-  SOURCES buffers.cc calls.cc copies.cc dataflow.cc lodging.cc occupancy.cc pack.cc plan.cc
-          schedule.cc sharing.cc step_graph.cc timeline.cc verify_plan.cc
-  HEADERS pack.h plan.h
+  SOURCES block_table.cc buffers.cc calls.cc copies.cc dataflow.cc lodging.cc occupancy.cc pack.cc plan.cc
+          report.cc schedule.cc sharing.cc skyline_search.cc step_graph.cc svg.cc
+          timeline.cc verify_plan.cc
+  HEADERS block_table.h pack.h plan.h report.h
   PUBLIC chorus::hlo
-  PRIVATE Threads::Threads)
+  PRIVATE absl::str_format Threads::Threads)

@@ -1,11 +1,18 @@
 #pragma once
 
+#include <string>
+
 #include "chorus/runtime/plan/plan.h"
 
 namespace chorus::plan {
 
 /// `options` with no function left empty.
 Options WithDefaults(Options options);
+
+/// Such as "512 B" or "1.25 MiB".
+std::string FormatBytes(int64_t bytes);
+/// The shape of what `range` first holds, or "scratch".
+std::string ContentsOf(const LiveRange& range);
 
 inline int64_t RoundUp(int64_t size, int64_t alignment) {
   return (size + alignment - 1) & -alignment;

@@ -78,6 +78,10 @@ int64_t Occupancy::Find(const Block& block, Fit fit) {
       block, [&](Node& node) { watch(node.ever); }, [&](Node& node) { watch(node.always); });
 
   int64_t offset = 0, best = -1, best_gap = INT64_MAX;
+  if (fit == Fit::kOnTop) {
+    for (const Cursor& cursor : cursors_) offset = std::max(offset, (cursor.end - 1)->end);
+    return offset;
+  }
   while (true) {
     // Each list in turn pushes the offset past what is in the way, until none does.
     const int64_t before = offset;

@@ -25,7 +25,7 @@ struct Sections {
 /// searched in time that follows its gaps and not its blocks.
 class Occupancy {
  public:
-  enum class Fit : uint8_t { kLowest, kTightest };
+  enum class Fit : uint8_t { kLowest, kTightest, kOnTop };
 
   explicit Occupancy(int times);
 

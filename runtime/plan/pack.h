@@ -16,7 +16,7 @@ struct Block {
 /// How long to search for something lower than best fit. The search ends at the lower bound.
 struct PackBudget {
   /// In units of roughly a nanosecond of one core. The same work gives the same packing anywhere.
-  int64_t work = 5'000'000;
+  int64_t work = 200'000'000;
   /// If positive, the search runs for this long instead, on up to `threads` threads.
   double seconds = 0;
   int threads = 1;

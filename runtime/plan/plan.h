@@ -70,8 +70,8 @@ struct Options {
   std::function<int64_t(const hlo::Instruction&)> scratch_bytes;
   /// If false, values share memory only where they must.
   bool reuse = true;
-  /// Per color.
-  PackBudget budget;
+  /// Per color. The default is some 10 ms, spent only if best fit is above the lower bound.
+  PackBudget budget = {.work = 10'000'000};
 };
 
 enum class AllocationKind : uint8_t { kParameter, kResult, kConstant, kTemporary };

@@ -1,0 +1,63 @@
+#include "demo/cli/plan_command.h"
+
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "chorus/runtime/core/file.h"
+#include "chorus/runtime/core/status.h"
+#include "chorus/runtime/hlo/parser.h"
+#include "chorus/runtime/plan/report.h"
+
+namespace chorus::cli {
+namespace {
+
+// The temporary blocks of all kinds of memory are shown end to end.
+std::string ToJson(const plan::Plan& plan) {
+  std::array<int64_t, kMemoryKinds> bases = {};
+  for (int color = 1; color < kMemoryKinds; ++color) {
+    bases[color] = bases[color - 1] + plan.allocations()[color - 1].size;
+  }
+  nlohmann::ordered_json buffers = nlohmann::ordered_json::array();
+  for (const plan::LiveRange& range : plan.live_ranges()) {
+    if (range.slice.allocation >= kMemoryKinds) continue;
+    buffers.push_back({{"name", plan::NameOf(range)},
+                       {"lower", range.lower},
+                       {"upper", range.upper},
+                       {"offset", bases[range.slice.allocation] + range.slice.offset},
+                       {"size", range.slice.size}});
+  }
+  const plan::Statistics& statistics = plan.statistics();
+  nlohmann::ordered_json object = {{"temp_bytes", statistics.temp_bytes},
+                                   {"lower_bound_bytes", statistics.lower_bound_bytes},
+                                   {"total_bytes", statistics.total_bytes}};
+  object["temp_buffers"] = std::move(buffers);
+  return object.dump() + "\n";
+}
+
+absl::Status Show(const plan::Plan& plan, const PlanFlags& flags) {
+  if (!flags.svg.empty()) CHORUS_RETURN_IF_ERROR(WriteFile(flags.svg, {plan::DrawSvg(plan)}));
+  const std::string text = flags.json ? ToJson(plan) : plan::Report(plan);
+  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
+    return DataLoss("cannot write to standard output");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status RunPlan(const PlanFlags& flags) {
+  CHORUS_ASSIGN_OR_RETURN(const std::string text, ReadFile(flags.module, hlo::kMaxTextBytes));
+  const absl::StatusOr<std::unique_ptr<hlo::Module>> module = hlo::Parse(text);
+  CHORUS_RETURN_IF_ERROR(WithContext(module.status(), flags.module));
+
+  plan::Options options;
+  if (flags.keep_schedule) {
+    options.ordering = [](const hlo::Computation&) { return plan::Ordering::kAsWritten; };
+  }
+  const absl::StatusOr<plan::Plan> plan = plan::MakePlan(**module, options);
+  CHORUS_RETURN_IF_ERROR(WithContext(plan.status(), flags.module));
+  CHORUS_RETURN_IF_ERROR(plan::VerifyPlan(*plan, options));
+  return Show(*plan, flags);
+}
+
+}  // namespace chorus::cli
