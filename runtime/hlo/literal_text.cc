@@ -82,7 +82,9 @@ uint64_t EncodeNarrow(ElementType type, double value) {
   double least = INFINITY;
   for (uint64_t bits = 0; bits <= LowBits(BitWidth(type)); ++bits) {
     const double candidate = Decode(format, bits);
-    const bool same = std::isnan(value) ? std::isnan(candidate) : candidate == value;
+    const bool quiet = format.specials != FloatFormat::kIeee ||
+                       (bits & LowBits(format.mantissa_bits)) == 1U << (format.mantissa_bits - 1);
+    const bool same = std::isnan(value) ? std::isnan(candidate) && quiet : candidate == value;
     if (same && std::signbit(candidate) == std::signbit(value)) return bits;
     const double distance = same ? 0 : std::abs(candidate - value);
     if (distance < least || (distance == least && bits % 2 == 0 && std::isfinite(distance))) {

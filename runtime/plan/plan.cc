@@ -146,7 +146,8 @@ std::vector<Slice> Place(Buffers& found, const Options& options) {
   return slices;
 }
 
-void RecordLives(const Buffers& found, const std::vector<Slice>& slices, PlanAccess plan) {
+void RecordLives(const Buffers& found, const std::vector<Slice>& slices, const Options& options,
+                 PlanAccess plan) {
   const std::vector<const Instruction*>& steps = found.steps;
   std::vector<int> last_step(plan.placements().size());
   for (int i = 1; i + 1 < std::ssize(steps); ++i) last_step[steps[i]->id()] = i;
@@ -163,7 +164,8 @@ void RecordLives(const Buffers& found, const std::vector<Slice>& slices, PlanAcc
       }
       // Where control flow passes to a callee, a span ends although its value goes on.
       const Instruction* last = steps[upper - 1];
-      if (last != nullptr && last_step[last->id()] == upper - 1) {
+      if (last != nullptr && last_step[last->id()] == upper - 1 &&
+          options.ordering(*last->parent()) != Ordering::kDependencies) {
         plan.placements()[last->id()].dead.push_back(slices[id]);
       }
     }
@@ -262,7 +264,7 @@ absl::StatusOr<Plan> MakePlan(hlo::Module& module, const Options& given) {
   for (const Buffers::Leaf& leaf : found.scratch) {
     access.placements()[leaf.instruction->id()].scratch = slice_of(leaf);
   }
-  RecordLives(found, slices, access);
+  RecordLives(found, slices, options, access);
   access.steps() = std::move(found.steps);
   access.allocations() = std::move(found.allocations);
 

@@ -142,6 +142,7 @@ class Plan {
   }
   Slice scratch(const hlo::Instruction& instruction) const;
   /// What holds nothing of value once `instruction` has run, so that a debug mode may poison it.
+  /// Empty in a computation that has no fixed order.
   std::span<const Slice> dead_after(const hlo::Instruction& instruction) const;
 
   /// The module's timeline, without free instructions. Control flow appears before, between and

@@ -1,0 +1,10 @@
+chorus_test(plan
+  SOURCES block_table_test.cc pack_test.cc plan_test.cc random_program.cc random_program_test.cc
+          report_test.cc
+  LIBS chorus::plan)
+
+find_package(benchmark REQUIRED)
+add_executable(plan_benchmark plan_benchmark.cc)
+chorus_configure(plan_benchmark)
+target_link_libraries(plan_benchmark PRIVATE chorus::plan benchmark::benchmark_main)
+set_target_properties(plan_benchmark PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
