@@ -1,0 +1,88 @@
+// The `chorus` command: its flags, and which function serves each subcommand.
+
+#include "demo/cli/bench_command.h"
+#include "demo/cli/devices_command.h"
+#include "demo/cli/run_command.h"
+#include "demo/common/flags.h"
+
+namespace chorus::cli {
+namespace {
+
+using Action = std::function<absl::Status()>;
+
+// Adds a subcommand whose flags outlive parsing, and which makes `run` the action if it is chosen.
+template <class Flags>
+std::pair<CLI::App&, Flags&> AddCommand(CLI::App& app, const char* name, const char* help,
+                                        absl::Status (*run)(const Flags&), Action& action) {
+  const auto flags = std::make_shared<Flags>();
+  CLI::App& command = *app.add_subcommand(name, help);
+  command.callback([flags, run, &action] { action = [flags, run] { return run(*flags); }; });
+  return {command, *flags};
+}
+
+void AddModule(CLI::App& command, std::string& path) {
+  command.add_option("module", path, "HLO text")->required()->type_name("FILE.hlo");
+}
+
+void AddArrays(CLI::App& command, const char* flag, std::vector<std::string>& paths,
+               const char* help) {
+  command.add_option(flag, paths, help)->type_name("FILE.npy")->allow_extra_args(false);
+}
+
+void AddJson(CLI::App& command, bool& json) {
+  command.add_flag("--json", json, "Print one JSON object");
+}
+
+void AddRun(CLI::App& app, Action& action) {
+  auto [command, flags] = AddCommand(app, "run", "Run a program once", RunProgram, action);
+  AddModule(command, flags.module);
+  AddArrays(command, "--input", flags.inputs, "One for each array among the parameters, in order");
+  AddArrays(command, "--infeed", flags.infeeds,
+            "One for each array of an infeed item, with the items stacked");
+  command
+      .add_option("--output-dir", flags.output_dir,
+                  "Write K.npy and outfeed-K.npy here in place of printing")
+      ->type_name("FOLDER");
+  AddRuntimeFlags(command, flags.runtime);
+  command.footer(
+      "A pmap or shard_map export takes and gives its global arrays. Any other program on several\n"
+      "replicas has a leading replica axis on every file; an input without it goes to all.");
+}
+
+void AddBench(CLI::App& app, Action& action) {
+  auto [command, flags] =
+      AddCommand(app, "bench", "Time a program's loading and execution", RunBench, action);
+  AddModule(command, flags.module);
+  AddArrays(command, "--input", flags.inputs, "As for run; random values if none is given");
+  command.add_option("--seconds", flags.seconds, "How long to keep executing")
+      ->check(Seconds())
+      ->capture_default_str();
+  command.add_flag("--profile", flags.profile, "Also show the time of each step");
+  AddJson(command, flags.json);
+  AddRuntimeFlags(command, flags.runtime);
+  command.get_option("--profile")->excludes("--trace");
+}
+
+void AddDevices(CLI::App& app, Action& action) {
+  auto [command, flags] =
+      AddCommand(app, "devices", "List the devices and their memory", RunDevices, action);
+  AddJson(command, flags.json);
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Runs and inspects HLO programs on replicated CPU and CUDA devices.", "chorus");
+  app.require_subcommand(1);
+  Action action;
+  for (const auto add : {AddRun, AddBench, AddDevices}) add(app, action);
+  if (const std::optional<int> exit_code = Parse(app, argc, argv)) return *exit_code;
+  try {
+    return Report("chorus", action());
+  } catch (const std::bad_alloc&) {
+    return Report("chorus", absl::ResourceExhaustedError("out of host memory"));
+  }
+}
+
+}  // namespace
+}  // namespace chorus::cli
+
+int main(int argc, char** argv) { return chorus::cli::Main(argc, argv); }

@@ -1,0 +1,39 @@
+#pragma once
+
+// A program and the .npy files that go into it.
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "demo/common/session.h"
+
+namespace chorus::cli {
+
+/// One literal for each replica.
+using Replicated = std::vector<Literal>;
+
+struct ProgramFile {
+  /// `replicas` is the flag's value, which the program must not contradict.
+  static absl::StatusOr<ProgramFile> Read(const std::string& path, int replicas);
+
+  /// One for each parameter, from one file for each array among them.
+  absl::StatusOr<std::vector<Replicated>> ReadArguments(
+      const std::vector<std::string>& paths) const;
+  /// For each replica, its infeed's items.
+  absl::StatusOr<std::vector<Enqueue>> ReadInfeeds(const std::vector<std::string>& paths) const;
+
+  absl::StatusOr<Program> Load(Session& session, bool use_cache) const;
+  absl::StatusOr<std::vector<Handle>> UploadArguments(Session& session,
+                                                      std::vector<Replicated> arguments) const;
+
+  std::string path;
+  std::string text;
+  std::shared_ptr<Compiler> compiler;
+  ProgramSignature signature;
+  int replicas = 1;
+};
+
+}  // namespace chorus::cli

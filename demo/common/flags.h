@@ -1,0 +1,46 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <optional>
+
+#include "demo/common/session.h"
+
+namespace chorus::cli {
+
+/// Accepts a finite number above 0.
+inline CLI::Validator Seconds() {
+  return {[](std::string& text) {
+            char* end = nullptr;
+            const double value = std::strtod(text.c_str(), &end);
+            return *end == '\0' && value > 0 && value < 1e9
+                       ? ""
+                       : text + " is not a positive number of seconds";
+          },
+          ""};
+}
+
+inline void AddRuntimeFlags(CLI::App& app, RuntimeFlags& flags, int max_replicas = 1024) {
+  app.add_option("--platform", flags.platform, "Where to run; by default CUDA if it has a device")
+      ->check(CLI::IsMember({"host", "cuda"}));
+  app.add_option("--replicas", flags.replicas, "How many replicas to run")
+      ->check(CLI::Range(1, max_replicas));
+  app.add_option("--memory", flags.memory, "Which memory holds values and temporaries")
+      ->check(CLI::IsMember({"device", "unified"}));
+  app.add_option("--timeout", flags.timeout_seconds, "Cancel and fail after this many seconds")
+      ->check(Seconds());
+  app.add_option("--trace", flags.trace, "Write a trace that Perfetto opens")
+      ->type_name("FILE.json");
+}
+
+/// The exit code if there is nothing left to do: 0 after help, and 2 for wrong usage.
+inline std::optional<int> Parse(CLI::App& app, int argc, char** argv) {
+  app.set_version_flag("--version", app.get_name() + " " CHORUS_VERSION);
+  try {
+    app.parse(argc, argv);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+}
+
+}  // namespace chorus::cli

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace demo {
+
+/// Shows training's progress on standard error: a bar on a terminal, and plain lines elsewhere.
+class Progress {
+ public:
+  explicit Progress(int64_t steps);
+
+  /// `losses` has one for each step so far.
+  void Show(std::span<const float> losses);
+  void Finish() const;
+
+ private:
+  const int64_t steps_;
+  const bool terminal_;
+  int64_t shown_ = 0;
+};
+
+}  // namespace demo
