@@ -9,6 +9,11 @@ set_source_files_properties(support/paths.cc PROPERTIES
 target_include_directories(chorus_test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(chorus_test_support PUBLIC Catch2::Catch2 chorus::core)
 
+add_library(chorus_test_rig STATIC support/rig.cc support/scripted_compiler.cc)
+chorus_configure(chorus_test_rig)
+target_compile_options(chorus_test_rig PRIVATE -O0)
+target_link_libraries(chorus_test_rig PUBLIC chorus_test_support chorus::actors chorus::host)
+
 chorus_add_folders(tests/cuda_stand_in tests/runtime/core tests/runtime/device
   tests/runtime/transfer tests/runtime/collective tests/runtime/host tests/runtime/cuda
   tests/runtime/hlo tests/runtime/plan tests/messages tests/actors tests/conformance)

@@ -1,0 +1,19 @@
+# One suite for every platform, which tests/support/rig.h takes from the environment. Cases tagged
+# [local] use messages that cannot cross a network; [large] needs about 10 GiB.
+chorus_test(conformance
+  SOURCES faults_test.cc feeds_test.cc handles_test.cc tracker_model_test.cc transfers_test.cc
+  LIBS chorus_test_rig)
+
+function(chorus_conformance name environment)
+  add_test(NAME conformance_${name} COMMAND conformance_test ${ARGN})
+  set_tests_properties(conformance_${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 600)
+endfunction()
+
+chorus_conformance(staged CHORUS_TEST_STAGING=1 ~[large])
+if(CHORUS_HAS_CUDA)
+  add_dependencies(conformance_test cuda_stand_in)
+  chorus_conformance(cuda CHORUS_TEST_PLATFORM=cuda)
+  chorus_conformance(cuda_unified "CHORUS_TEST_PLATFORM=cuda;CHORUS_TEST_MEMORY=unified" ~[large])
+  chorus_conformance(cuda_one_card "CHORUS_TEST_PLATFORM=cuda;CUDA_STAND_IN_DEVICES=1" ~[large])
+  chorus_use_stand_in(conformance_cuda conformance_cuda_unified conformance_cuda_one_card)
+endif()
