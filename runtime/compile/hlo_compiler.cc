@@ -1,0 +1,66 @@
+#include "chorus/runtime/compile/hlo_compiler.h"
+
+#include "chorus/runtime/compile/host/host_backend.h"
+#include "chorus/runtime/compile/kernel_cache.h"
+#include "chorus/runtime/compile/passes/passes.h"
+#include "chorus/runtime/compile/pipeline.h"
+#include "chorus/runtime/compile/program.h"
+#include "chorus/runtime/core/status.h"
+
+namespace chorus {
+namespace compile {
+namespace {
+
+absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const CompileTarget& target,
+                                                     const KernelCache& cache) {
+  const ExecutorInfo& info = target.executors[0]->info();
+  if (info.platform == "host") return MakeHostBackend({.threads = info.threads, .cache = cache});
+  return Unimplemented("this build cannot compile for the platform \"", info.platform, "\"");
+}
+
+class HloCompiler final : public Compiler {
+ public:
+  explicit HloCompiler(HloCompilerOptions options)
+      : options_(std::move(options)),
+        cache_(options_.cache_folder.value_or(KernelCache::DefaultFolder())) {}
+
+  absl::StatusOr<ProgramSignature> Inspect(std::string_view text) const override {
+    CHORUS_ASSIGN_OR_RETURN(ReplicaProgram program, ReadProgram(text));
+    return std::move(program.signature);
+  }
+
+  absl::StatusOr<std::shared_ptr<const Executable>> Compile(
+      std::string_view text, const CompileTarget& target) const override {
+    if (target.executors.empty() || target.replica_count < 1) {
+      return InvalidArgument("there is no device to compile for");
+    }
+    CHORUS_ASSIGN_OR_RETURN(ReplicaProgram program, ReadProgram(text));
+    const int wanted = program.signature.replica_count;
+    if (wanted != 0 && wanted != target.replica_count) {
+      return InvalidArgument(program.signature.name, " was written for ", wanted,
+                             wanted == 1 ? " replica" : " replicas", ", not ",
+                             target.replica_count);
+    }
+    CHORUS_RETURN_IF_ERROR(CheckSupport(*program.module, target.kernels));
+    CHORUS_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
+                            MakeBackend(target, target.use_cache ? cache_ : KernelCache()));
+    CHORUS_ASSIGN_OR_RETURN(const plan::Plan plan,
+                            OptimizeAndPlan(*program.module, *backend, target.replica_count,
+                                            options_, target.cancellation));
+    return LoadProgram(std::move(program.signature), plan, std::move(backend), target,
+                       options_.poison_dead_buffers);
+  }
+
+ private:
+  HloCompilerOptions options_;
+  KernelCache cache_;
+};
+
+}  // namespace
+}  // namespace compile
+
+std::shared_ptr<Compiler> MakeHloCompiler(HloCompilerOptions options) {
+  return std::make_shared<compile::HloCompiler>(std::move(options));
+}
+
+}  // namespace chorus

@@ -1,0 +1,296 @@
+#include "chorus/runtime/compile/host/gemm.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <span>
+
+#include "chorus/runtime/compile/host/gemm_tiles.h"
+#include "chorus/runtime/compile/parallel.h"
+
+namespace chorus::compile {
+namespace {
+
+using Axis = Contraction::Axis;
+using Axes = Contraction::Axes;
+
+constexpr int64_t kMaxBlockDepth = 1024, kMaxBlockColumns = 512, kBlockRows = 48;
+constexpr double kCyclesPerThread = 5000;
+
+int64_t Tune(const char* name, int64_t value) {
+  const char* text = std::getenv(name);
+  return text ? std::atoll(text) : value;
+}
+
+int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// The size of the parts when `total` is cut evenly into as few as are at most `limit`.
+int64_t EvenPart(int64_t total, int64_t limit) {
+  return CeilDivide(total, CeilDivide(total, limit));
+}
+
+void MergeNeighbours(Axes& axes) {
+  Axes merged;
+  for (const Axis& axis : axes) {
+    if (axis.size == 1) continue;
+    if (!merged.empty() && merged.back().a == axis.a * axis.size &&
+        merged.back().b == axis.b * axis.size && merged.back().c == axis.c * axis.size) {
+      merged.back() = {merged.back().size * axis.size, axis.a, axis.b, axis.c};
+    } else {
+      merged.push_back(axis);
+    }
+  }
+  axes = merged.empty() ? Axes(1) : merged;
+}
+
+int64_t OffsetOf(std::span<const Axis> axes, int64_t Axis::* stride, int64_t position) {
+  int64_t offset = 0;
+  for (size_t d = axes.size(); d-- > 1; position /= axes[d].size) {
+    offset += position % axes[d].size * axes[d].*stride;
+  }
+  return axes.empty() ? 0 : offset + position * axes[0].*stride;
+}
+
+void FillOffsets(std::span<const Axis> axes, int64_t Axis::* stride, int64_t first, int64_t count,
+                 int64_t* offsets) {
+  const int64_t size = axes.back().size, step = axes.back().*stride;
+  int64_t outer = first < size ? 0 : first / size, inner = first - outer * size;
+  for (int64_t* end = offsets + count; offsets != end; ++outer, inner = 0) {
+    int64_t offset = OffsetOf(axes.first(axes.size() - 1), stride, outer) + inner * step;
+    for (int64_t* stop = std::min(end, offsets + size - inner); offsets != stop; offset += step) {
+      *offsets++ = offset;
+    }
+  }
+}
+
+}  // namespace
+
+int64_t Size(const Axes& axes) {
+  int64_t size = 1;
+  for (const Axis& axis : axes) size *= axis.size;
+  return size;
+}
+
+// One thread's share of one product.
+template <class T>
+class Gemm::Worker {
+ public:
+  using Tiles = GemmTiles<T>;
+
+  Worker(const Gemm& gemm, const Operands& operands, int thread)
+      : gemm_(gemm),
+        shape_(gemm.shape_),
+        operands_(operands),
+        tiles_(Tiles::For(gemm.vector_bytes_)),
+        packed_b_(reinterpret_cast<T*>(operands.scratch + thread * gemm.thread_scratch_)),
+        packed_a_(packed_b_ + gemm.packed_b_bytes_ / sizeof(T)) {}
+
+  void Run(int thread) {
+    const auto share = [&](int64_t total, int parts) {
+      const int64_t part = thread % parts;
+      thread /= parts;
+      return std::pair(total * part / parts, total * (part + 1) / parts);
+    };
+    const auto [first_row, end_row] = share(gemm_.rows_, gemm_.row_parts_);
+    const auto [first_vector, end_vector] = share(gemm_.vectors_, gemm_.column_parts_);
+    const auto [first_batch, end_batch] = share(gemm_.batches_, gemm_.batch_parts_);
+    for (int64_t batch = first_batch; batch < end_batch; ++batch) {
+      a_ = static_cast<const T*>(operands_.a) + shape_.a_offset +
+           OffsetOf(shape_.batch, &Axis::a, batch);
+      c_ = static_cast<T*>(operands_.c) + OffsetOf(shape_.batch, &Axis::c, batch);
+      for (int64_t v = first_vector; v < end_vector; v += gemm_.block_vectors_) {
+        CutPanels(v, std::min(gemm_.block_vectors_, end_vector - v));
+        for (int64_t k = 0; k < gemm_.depth_; k += gemm_.block_depth_) {
+          StartBlock(batch, k);
+          for (int64_t row = first_row; row < end_row; row += kBlockRows) {
+            MultiplyRows(row, std::min(kBlockRows, end_row - row));
+          }
+        }
+      }
+    }
+  }
+
+ private:
+  // The columns that one tile spans.
+  struct Panel {
+    int64_t first_vector, vectors;
+    /// Within the block.
+    int64_t first_column, columns;
+    /// Whether its columns are whole vectors of `c`.
+    bool direct;
+    const T* b;
+    int64_t b_stride;
+  };
+
+  void CutPanels(int64_t first_vector, int64_t vectors) {
+    const int64_t first = first_vector * tiles_.lanes;
+    const int64_t columns = std::min(vectors * tiles_.lanes, gemm_.columns_ - first);
+    FillOffsets(shape_.columns, &Axis::b, first, columns, b_columns_);
+    FillOffsets(shape_.columns, &Axis::c, first, columns, c_columns_);
+    panel_count_ = CeilDivide(vectors, tiles_.vectors);
+    for (int64_t p = 0, v = 0; p < panel_count_; v += panels_[p++].vectors) {
+      Panel& panel = panels_[p];
+      panel = {first_vector + v, CeilDivide(vectors - v, panel_count_ - p), v * tiles_.lanes};
+      panel.columns = std::min(panel.vectors * tiles_.lanes, columns - panel.first_column);
+      const int64_t* offsets = c_columns_ + panel.first_column;
+      panel.direct = panel.columns == panel.vectors * tiles_.lanes;
+      for (int64_t j = 1; j < panel.columns; ++j) panel.direct &= offsets[j] == offsets[0] + j;
+    }
+  }
+
+  void StartBlock(int64_t batch, int64_t first_depth) {
+    const int64_t depth = std::min(gemm_.block_depth_, gemm_.depth_ - first_depth);
+    arguments_.depth = depth;
+    accumulate_ = first_depth > 0;
+    const T* b = static_cast<const T*>(operands_.b) + shape_.b_offset +
+                 OffsetOf(shape_.batch, &Axis::b, batch);
+    FillOffsets(shape_.depth, &Axis::b, first_depth, gemm_.packs_b_ ? depth : 1, other_depths_);
+    for (Panel& panel : std::span(panels_, panel_count_)) {
+      T* packed = packed_b_ + panel.first_column * depth;
+      panel.b = packed;
+      panel.b_stride = panel.vectors * tiles_.lanes;
+      if (operands_.produce != nullptr) {
+        operands_.produce(operands_.arrays, batch, first_depth, depth, panel.first_vector,
+                          panel.vectors, packed);
+      } else if (gemm_.packs_b_) {
+        tiles_.pack(b, other_depths_, depth, b_columns_ + panel.first_column, panel.columns, packed,
+                    panel.b_stride);
+      } else {
+        panel.b = b + other_depths_[0] + b_columns_[panel.first_column];
+        panel.b_stride = shape_.depth[0].b;
+      }
+    }
+    FillOffsets(shape_.depth, &Axis::a, first_depth, depth, a_depths_);
+    for (int64_t k = 0; gemm_.packs_a_ && k < depth; ++k) other_depths_[k] = k * kBlockRows;
+    arguments_.a_offsets = gemm_.packs_a_ ? other_depths_ : a_depths_;
+  }
+
+  void MultiplyRows(int64_t first_row, int64_t rows) {
+    int64_t a_rows[kBlockRows], c_rows[kBlockRows];
+    FillOffsets(shape_.rows, &Axis::a, first_row, rows, a_rows);
+    FillOffsets(shape_.rows, &Axis::c, first_row, rows, c_rows);
+    if (gemm_.packs_a_)
+      tiles_.pack(a_, a_depths_, arguments_.depth, a_rows, rows, packed_a_, kBlockRows);
+    int64_t tiles_left = CeilDivide(rows, tiles_.rows[panels_[0].vectors]);
+    for (int64_t row = 0, height = 0; row < rows; row += height) {
+      height = CeilDivide(rows - row, tiles_left--);
+      for (int r = 0; r < height; ++r) {
+        arguments_.a[r] = gemm_.packs_a_ ? packed_a_ + row + r : a_ + a_rows[row + r];
+      }
+      for (const Panel& panel : std::span(panels_, panel_count_))
+        MultiplyTile(panel, c_rows + row, height);
+    }
+  }
+
+  void MultiplyTile(const Panel& panel, const int64_t* c_rows, int64_t height) {
+    const int64_t* c_columns = c_columns_ + panel.first_column;
+    arguments_.b = panel.b;
+    arguments_.b_stride = panel.b_stride;
+    arguments_.accumulate = accumulate_ && panel.direct;
+    for (int r = 0; r < height; ++r) {
+      arguments_.c[r] = panel.direct ? c_ + c_rows[r] + c_columns[0] : spill_[r];
+    }
+    tiles_.tiles[height][panel.vectors](arguments_);
+    for (int r = 0; !panel.direct && r < height; ++r) {
+      for (int64_t j = 0; j < panel.columns; ++j) {
+        T& c = c_[c_rows[r] + c_columns[j]];
+        c = accumulate_ ? c + spill_[r][j] : spill_[r][j];
+      }
+    }
+  }
+
+  const Gemm& gemm_;
+  const Contraction& shape_;
+  const Operands& operands_;
+  const Tiles& tiles_;
+  T *const packed_b_, *const packed_a_;
+  const T* a_ = nullptr;
+  T* c_ = nullptr;
+  bool accumulate_ = false;
+  int64_t panel_count_ = 0;
+  // These are written before they are read; clearing them would cost more than a small product.
+  typename Tiles::Arguments arguments_;
+  Panel panels_[kMaxBlockColumns / 4];
+  int64_t a_depths_[kMaxBlockDepth], other_depths_[kMaxBlockDepth];
+  int64_t b_columns_[kMaxBlockColumns], c_columns_[kMaxBlockColumns];
+  alignas(64) T spill_[Tiles::kMaxRows][Tiles::kMaxVectors * 64 / sizeof(T)];
+};
+
+Gemm::Gemm(Contraction contraction, const Processor& processor, int max_threads, bool produced)
+    : shape_(std::move(contraction)),
+      vector_bytes_(processor.vector_bytes),
+      batches_(Size(shape_.batch)),
+      rows_(Size(shape_.rows)),
+      columns_(Size(shape_.columns)),
+      depth_(Size(shape_.depth)) {
+  for (Axes* axes : {&shape_.batch, &shape_.rows, &shape_.columns, &shape_.depth})
+    MergeNeighbours(*axes);
+  const int64_t lanes = vector_bytes_ / shape_.element_bytes,
+                tile_vectors = vector_bytes_ == 64 ? 4 : 2;
+  vectors_ = CeilDivide(columns_, lanes);
+  Divide(max_threads);
+
+  // Copying `b` pays once enough rows use it. Copying `a` pays if each step in depth would
+  // otherwise use a small part of a distant cache line.
+  const int64_t own_vectors = CeilDivide(vectors_, column_parts_),
+                own_rows = CeilDivide(rows_, row_parts_);
+  const bool in_order = !produced && shape_.columns.size() == 1 && shape_.columns[0].b == 1 &&
+                        shape_.depth.size() == 1 && columns_ % lanes == 0;
+  packs_b_ = !in_order ||
+             (own_rows > Tune("DR", 32) && std::abs(shape_.depth[0].b) > tile_vectors * lanes);
+  packs_a_ = shape_.rows.back().a == 1 && shape_.rows.back().size >= lanes &&
+             std::abs(shape_.depth.back().a) >= Tune("PA", 128) && own_vectors >= tile_vectors;
+
+  // With few rows nothing is reused for long, and a block may as well stay in the first cache.
+  const int64_t block_bytes =
+      own_rows <= 8 ? 32 << 10 : processor.level2_bytes * Tune("L2", 4) / 16;
+  block_depth_ = EvenPart(depth_, own_rows <= 8 ? Tune("KS", 32)
+                                  : packs_a_    ? Tune("KA", 256)
+                                                : Tune("KC", 512));
+  const int64_t most_vectors =
+      std::clamp(block_bytes / (block_depth_ * vector_bytes_ * tile_vectors), int64_t{1},
+                 kMaxBlockColumns / (lanes * tile_vectors)) *
+      tile_vectors;
+  block_vectors_ = std::min(
+      own_vectors, CeilDivide(EvenPart(own_vectors, most_vectors), tile_vectors) * tile_vectors);
+  packed_b_bytes_ = packs_b_ ? block_depth_ * block_vectors_ * vector_bytes_ : 0;
+  const int64_t packed_a_bytes = packs_a_ ? block_depth_ * kBlockRows * shape_.element_bytes : 0;
+  thread_scratch_ = CeilDivide(packed_b_bytes_ + packed_a_bytes, 64) * 64;
+}
+
+double Gemm::cycles() const {
+  return static_cast<double>(batches_) *
+         (300 + static_cast<double>(vectors_) * static_cast<double>(depth_) *
+                    (static_cast<double>(rows_) / 2 + 2));
+}
+
+// Threads that share columns each copy `b`, and narrow shares of the columns fill no tile.
+void Gemm::Divide(int max_threads) {
+  const int threads =
+      static_cast<int>(std::clamp<double>(cycles() / kCyclesPerThread, 1, max_threads));
+  double best = 0;
+  for (int batch = 1; batch <= std::min<int64_t>(threads, batches_); ++batch) {
+    for (int column = 1; column <= std::min<int64_t>(threads / batch, vectors_); ++column) {
+      const int row = static_cast<int>(std::min<int64_t>(threads / batch / column, rows_));
+      const double cost = static_cast<double>(CeilDivide(batches_, batch)) *
+                          (static_cast<double>(CeilDivide(vectors_, column)) + 0.5) *
+                          static_cast<double>(CeilDivide(rows_, row) + Tune("PC", 12));
+      if (best != 0 && cost >= best) continue;
+      best = cost;
+      batch_parts_ = batch, column_parts_ = column, row_parts_ = row;
+    }
+  }
+}
+
+void Gemm::Run(const Operands& operands) const {
+  RunParts(threads(), [&](int part, int parts) {
+    for (int thread = part; thread < threads(); thread += parts) {
+      if (shape_.element_bytes == 4) {
+        Worker<float>(*this, operands, thread).Run(thread);
+      } else {
+        Worker<double>(*this, operands, thread).Run(thread);
+      }
+    }
+  });
+}
+
+}  // namespace chorus::compile

@@ -1,0 +1,163 @@
+#include "chorus/runtime/compile/host/gemm_tiles.h"
+
+#include <cstring>
+#include <utility>
+
+namespace chorus::compile {
+namespace {
+
+#define CHORUS_INLINE [[gnu::always_inline]] inline
+#define CHORUS_UNROLLED _Pragma("GCC unroll 16")
+
+template <class T, int kBytes>
+struct Simd {
+  // An attribute on an alias declaration would be dropped for a dependent type.
+  typedef T Vector __attribute__((vector_size(kBytes), aligned(alignof(T)), may_alias));
+  static constexpr int kLanes = kBytes / sizeof(T);
+  CHORUS_INLINE static Vector* At(T* p) { return reinterpret_cast<Vector*>(p); }
+  CHORUS_INLINE static const Vector* At(const T* p) { return reinterpret_cast<const Vector*>(p); }
+
+  template <int kRows, int kVectors>
+  CHORUS_INLINE static void Tile(const typename GemmTiles<T>::Arguments& x) {
+    Vector sums[kRows][kVectors] = {};
+    const T* b = x.b;
+    CHORUS_UNROLLED for (int r = 0; r < kRows; ++r) {
+      CHORUS_UNROLLED for (int v = 0; v < kVectors; ++v) __builtin_prefetch(x.c[r] + v * kLanes, 1);
+    }
+    for (const int64_t *k = x.a_offsets, *end = k + x.depth; k != end; ++k, b += x.b_stride) {
+      Vector row[kVectors];
+      CHORUS_UNROLLED for (int v = 0; v < kVectors; ++v) row[v] = At(b)[v];
+      CHORUS_UNROLLED for (int r = 0; r < kRows; ++r) {
+        const T a = x.a[r][*k];
+        CHORUS_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] += a * row[v];
+      }
+    }
+    const bool accumulate = x.accumulate;
+    CHORUS_UNROLLED for (int r = 0; r < kRows; ++r) {
+      Vector* c = At(x.c[r]);
+      CHORUS_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        c[v] = accumulate ? c[v] + sums[r][v] : sums[r][v];
+      }
+    }
+  }
+
+  // Interleaving the two halves, once for each bit of the size, transposes a square.
+  template <size_t... kLane>
+  CHORUS_INLINE static void TransposeSquare(const T* from, const int64_t* column_offsets, T* to,
+                                            int64_t stride, std::index_sequence<kLane...>) {
+    Vector x[kLanes], y[kLanes];
+    CHORUS_UNROLLED for (int j = 0; j < kLanes; ++j) x[j] = *At(from + column_offsets[j]);
+    CHORUS_UNROLLED for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
+      CHORUS_UNROLLED for (int j = 0; j < kLanes / 2; ++j) {
+        y[2 * j] =
+            __builtin_shufflevector(x[j], x[j + kLanes / 2], (kLane / 2 + kLane % 2 * kLanes)...);
+        y[2 * j + 1] = __builtin_shufflevector(x[j], x[j + kLanes / 2],
+                                               (kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...);
+      }
+      CHORUS_UNROLLED for (int j = 0; j < kLanes; ++j) x[j] = y[j];
+    }
+    CHORUS_UNROLLED for (int k = 0; k < kLanes; ++k) * At(to + k * stride) = x[k];
+  }
+
+  CHORUS_INLINE static bool IsRun(const int64_t* offsets, int64_t count) {
+    int64_t misses = 0;
+    for (int64_t i = 1; i < count; ++i) misses |= offsets[i] - offsets[0] - i;
+    return misses == 0;
+  }
+
+  CHORUS_INLINE static void PackVector(const T* from, const int64_t* row_offsets, int64_t rows,
+                                       const int64_t* column_offsets, int64_t columns, T* to,
+                                       int64_t stride) {
+    const bool is_run = columns == kLanes && IsRun(column_offsets, kLanes);
+    for (int64_t k = 0; k < rows;) {
+      if (is_run) {
+        *At(to + k * stride) = *At(from + row_offsets[k] + column_offsets[0]);
+        ++k;
+      } else if (columns == kLanes && k + kLanes <= rows && IsRun(row_offsets + k, kLanes)) {
+        TransposeSquare(from + row_offsets[k], column_offsets, to + k * stride, stride,
+                        std::make_index_sequence<kLanes>());
+        k += kLanes;
+      } else {
+        *At(to + k * stride) = Vector{};
+        for (int64_t j = 0; j < columns; ++j)
+          to[k * stride + j] = from[row_offsets[k] + column_offsets[j]];
+        ++k;
+      }
+    }
+  }
+
+  CHORUS_INLINE static void Pack(const T* from, const int64_t* row_offsets, int64_t rows,
+                                 const int64_t* column_offsets, int64_t columns, T* to,
+                                 int64_t stride) {
+    int64_t j = IsRun(column_offsets, columns) ? columns / kLanes * kLanes : 0;
+    for (int64_t k = 0; j > 0 && k < rows; ++k) {
+      const T* row = from + row_offsets[k] + column_offsets[0];
+      for (int64_t i = 0; i < j; i += kLanes) *At(to + k * stride + i) = *At(row + i);
+    }
+    for (; j < columns; j += kLanes) {
+      PackVector(from, row_offsets, rows, column_offsets + j,
+                 columns - j < kLanes ? columns - j : kLanes, to + j, stride);
+    }
+  }
+};
+
+// The same routines under each instruction set, with the tiles that its registers hold.
+#define CHORUS_DEFINE_ISA(Name, attributes, bytes, registers)                              \
+  template <class T>                                                                       \
+  struct Name {                                                                            \
+    static constexpr int kBytes = bytes, kRegisters = registers;                           \
+    template <int kRows, int kVectors>                                                     \
+    attributes static void Tile(const typename GemmTiles<T>::Arguments& x) {               \
+      Simd<T, kBytes>::template Tile<kRows, kVectors>(x);                                  \
+    }                                                                                      \
+    attributes static void Pack(const T* from, const int64_t* row_offsets, int64_t rows,   \
+                                const int64_t* column_offsets, int64_t columns, T* to,     \
+                                int64_t stride) {                                          \
+      Simd<T, kBytes>::Pack(from, row_offsets, rows, column_offsets, columns, to, stride); \
+    }                                                                                      \
+  }
+CHORUS_DEFINE_ISA(Portable, , 16, 16);
+#ifdef __x86_64__
+CHORUS_DEFINE_ISA(Avx2, [[gnu::target("avx2,fma")]], 32, 16);
+CHORUS_DEFINE_ISA(Avx512, [[gnu::target("avx512f,avx512dq,avx512vl,fma")]], 64, 32);
+#endif
+
+template <class T, class Isa, int kRows, int kVectors>
+void AddTile(GemmTiles<T>& table) {
+  if constexpr (kRows * kVectors <= Isa::kRegisters * 3 / 4 && kVectors <= Isa::kRegisters / 8) {
+    table.tiles[kRows][kVectors] = Isa::template Tile<kRows, kVectors>;
+    table.rows[kVectors] = kRows;
+    table.vectors = kVectors;
+  }
+}
+
+template <class T, class Isa, size_t... kShape>
+GemmTiles<T> MakeTable(std::index_sequence<kShape...>) {
+  constexpr int kRows = GemmTiles<T>::kMaxRows;
+  GemmTiles<T> table{.lanes = Isa::kBytes / sizeof(T), .pack = Isa::Pack};
+  (AddTile<T, Isa, kShape % kRows + 1, kShape / kRows + 1>(table), ...);
+  return table;
+}
+
+template <class T, class Isa>
+const GemmTiles<T>& Table() {
+  static const GemmTiles<T> table = MakeTable<T, Isa>(
+      std::make_index_sequence<GemmTiles<T>::kMaxRows * GemmTiles<T>::kMaxVectors>());
+  return table;
+}
+
+}  // namespace
+
+template <class T>
+const GemmTiles<T>& GemmTiles<T>::For([[maybe_unused]] int vector_bytes) {
+#ifdef __x86_64__
+  if (vector_bytes == 64) return Table<T, Avx512<T>>();
+  if (vector_bytes == 32) return Table<T, Avx2<T>>();
+#endif
+  return Table<T, Portable<T>>();
+}
+
+template struct GemmTiles<float>;
+template struct GemmTiles<double>;
+
+}  // namespace chorus::compile

@@ -1,0 +1,42 @@
+#pragma once
+
+// The innermost routines of matrix products, compiled for each width of vector.
+
+#include <cstdint>
+
+namespace chorus::compile {
+
+template <class T>
+struct GemmTiles {
+  static constexpr int kMaxRows = 8, kMaxVectors = 4;
+
+  /// c[r][j] (+)= sum over k of a[r][a_offsets[k]] * b[k * b_stride + j]
+  struct Arguments {
+    const T* a[kMaxRows];
+    T* c[kMaxRows];
+    const int64_t* a_offsets;
+    int64_t depth;
+    const T* b;
+    int64_t b_stride;
+    bool accumulate;
+  };
+  using Tile = void(const Arguments&);
+  /// to[k * stride + j] = from[row_offsets[k] + column_offsets[j]], and zero up to a whole vector.
+  using Pack = void(const T* from, const int64_t* row_offsets, int64_t rows,
+                    const int64_t* column_offsets, int64_t columns, T* to, int64_t stride);
+
+  int lanes;
+  /// The widest tile, and the most rows that fit in registers for each width.
+  int vectors;
+  int rows[kMaxVectors + 1];
+  /// By rows and vectors.
+  Tile* tiles[kMaxRows + 1][kMaxVectors + 1];
+  Pack* pack;
+
+  static const GemmTiles& For(int vector_bytes);
+};
+
+extern template struct GemmTiles<float>;
+extern template struct GemmTiles<double>;
+
+}  // namespace chorus::compile

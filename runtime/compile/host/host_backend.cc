@@ -1,0 +1,151 @@
+#include "chorus/runtime/compile/host/host_backend.h"
+
+#include <unordered_map>
+
+#include "chorus/runtime/compile/computation_set.h"
+#include "chorus/runtime/compile/host/contractions.h"
+#include "chorus/runtime/compile/host/kernel_emitter.h"
+#include "chorus/runtime/compile/host/sort.h"
+#include "chorus/runtime/compile/host/whole_loop.h"
+#include "chorus/runtime/compile/parallel.h"
+#include "chorus/runtime/compile/passes/passes.h"
+#include "chorus/runtime/core/status.h"
+
+namespace chorus::compile {
+namespace {
+
+using hlo::Instruction;
+
+// Enough partial results for the threads of any machine, and the same on all, so that sums are too.
+constexpr int64_t kReductionParts = 32;
+
+class KernelStep final : public Step {
+ public:
+  KernelStep(const Instruction& fusion, const plan::Plan& plan, const KernelPlan& kernel,
+             const Jit::Function* function)
+      : Step("kernel", fusion.name()),
+        function_(function),
+        slices_(OperandSlices(fusion, plan)),
+        threads_(kernel.threads),
+        cycles_(kernel.threads == 1 ? kernel.cycles : kUnbounded) {
+    slices_.insert(slices_.end(), plan.slices(fusion).begin(), plan.slices(fusion).end());
+  }
+
+  absl::Status Run(const Frame& frame) const override {
+    auto** arrays = static_cast<std::byte**>(__builtin_alloca(slices_.size() * sizeof(std::byte*)));
+    for (size_t i = 0; i < slices_.size(); ++i) arrays[i] = frame.Address(slices_[i]);
+    KernelFunction* kernel = function_->as<KernelFunction>();
+    if (threads_ == 1) {
+      kernel(arrays, 0, 1);
+    } else {
+      RunParts(threads_, [&](int part, int parts) { kernel(arrays, part, parts); });
+    }
+    return absl::OkStatus();
+  }
+  double cycles() const override { return cycles_; }
+
+ private:
+  const Jit::Function* function_;
+  std::vector<plan::Slice> slices_;
+  int threads_;
+  double cycles_;
+};
+
+class HostBackend final : public Backend {
+ public:
+  explicit HostBackend(HostOptions options)
+      : threads_(std::max(options.threads, 1)),
+        processor_(Processor::Detect()),
+        jit_(processor_, std::move(options.cache)) {}
+
+  absl::Status Lower(hlo::Module& module) override {
+    SplitReductions(module, kReductionParts);
+    ExtractSortKeys(module);
+    OutlineContractions(module);
+    return absl::OkStatus();
+  }
+
+  FusionOptions fusion_options() const override { return {}; }
+
+  bool MayShare(const Instruction& user, const hlo::LeafAlias& pair) override {
+    if (user.opcode() == hlo::Opcode::kAllReduce) return plan::MayShareByDefault(user, pair);
+    const Kernel* kernel = KernelOf(user);
+    if (kernel == nullptr ||
+        user.callee()->root()->shape().leaf_count() != std::ssize(kernel->plan.result_in_step)) {
+      return false;
+    }
+    for (int i = 0; i < user.operand_count(); ++i) {
+      if (user.operand(i) == user.operand(pair.operand) && !kernel->plan.parameter_in_step[i])
+        return false;
+    }
+    return kernel->plan.result_in_step[pair.result_leaf];
+  }
+
+  int64_t ScratchBytes(const Instruction& instruction) override {
+    if (IsContraction(instruction))
+      return ContractionScratchBytes(instruction, processor_, threads_);
+    return IsSort(instruction) ? SortScratchBytes(instruction, threads_) : 0;
+  }
+
+  StepPtr MakeLoopStep(const Instruction& loop, const plan::Plan& plan) override {
+    const auto plans = [this](const Instruction& instruction) {
+      const Kernel* kernel = KernelOf(instruction);
+      return kernel == nullptr ? nullptr : &kernel->plan;
+    };
+    return MakeWholeLoopStep(loop, plan, plans, jit_);
+  }
+
+  absl::StatusOr<StepPtr> MakeStep(const Instruction& instruction,
+                                   const plan::Plan& plan) override {
+    if (IsContraction(instruction))
+      return MakeContractionStep(instruction, plan, processor_, threads_, jit_);
+    if (IsSort(instruction)) return MakeSortStep(instruction, plan, threads_, jit_);
+    Kernel* kernel = KernelOf(instruction);
+    if (kernel == nullptr) {
+      return Unimplemented(instruction.opcode_name(), " (", instruction.name(), ") on the host");
+    }
+    if (kernel->function == nullptr) {
+      kernel->function =
+          jit_.Add([kernel](Builder& builder,
+                            const std::string& name) { DefineKernel(builder, name, kernel->plan); },
+                   kernel->plan.size + 15);
+    }
+    return std::make_unique<KernelStep>(instruction, plan, kernel->plan, kernel->function);
+  }
+
+  absl::Status Finish() override {
+    absl::Status status = jit_.Finish();
+    kernels_ = {};
+    distinct_ = {};
+    return status;
+  }
+
+ private:
+  struct Kernel {
+    KernelPlan plan;
+    const Jit::Function* function = nullptr;
+  };
+
+  // Null unless the instruction is a fusion of generated loops.
+  Kernel* KernelOf(const Instruction& instruction) {
+    if (instruction.opcode() != hlo::Opcode::kFusion || IsContraction(instruction)) return nullptr;
+    const hlo::Computation& fused = distinct_.Representative(*instruction.callee());
+    Kernel& kernel = kernels_[&fused];
+    if (kernel.plan.fused == nullptr) kernel.plan = PlanKernel(fused, processor_, threads_);
+    return &kernel;
+  }
+
+  int threads_;
+  Processor processor_;
+  Jit jit_;
+  ComputationSet distinct_;
+  std::unordered_map<const hlo::Computation*, Kernel> kernels_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeHostBackend(HostOptions options) {
+  return std::make_unique<HostBackend>(std::move(options));
+}
+
+}  // namespace chorus::compile

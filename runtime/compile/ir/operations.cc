@@ -1,0 +1,332 @@
+#include "chorus/runtime/compile/ir/operations.h"
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <unordered_map>
+
+#include "chorus/runtime/compile/ir/arithmetic.h"
+#include "chorus/runtime/compile/ir/math.h"
+#include "chorus/runtime/core/literal.h"
+
+namespace chorus::compile {
+namespace {
+
+using hlo::Opcode;
+using enum hlo::Opcode;
+constexpr ElementType kPred = ElementType::kPred, kS64 = ElementType::kS64,
+                      kF16 = ElementType::kF16, kBF16 = ElementType::kBF16,
+                      kF32 = ElementType::kF32, kF64 = ElementType::kF64;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// The bits of an integer type's greatest and least values.
+int64_t Greatest(ElementType type) {
+  return static_cast<int64_t>(~uint64_t{0} >> (64 - BitWidth(type) + (IsSigned(type) ? 1 : 0)));
+}
+int64_t Least(ElementType type) { return IsSigned(type) ? ~Greatest(type) : 0; }
+
+// Brings the result of a register operation back among the values of `type`.
+Value Narrow(Value x, ElementType type) {
+  if (type == kF16) return Cast(Cast(x, kFloat16), kFloat32);
+  if (type == kBF16) {
+    const Value bits = Bitcast(x, kInt32);
+    const Value rounded = bits + (UnsignedShiftRight(bits, 16) & 1) + 0x7fff;
+    return Bitcast(Select(IsNan(x), bits | 0x400000, rounded) & -0x10000, kFloat32);
+  }
+  if (!IsSubByte(type)) return x;
+  const int spare = 32 - BitWidth(type);
+  return IsSigned(type) ? (x << spare) >> spare : x & Greatest(type);
+}
+
+Value WithoutSignExtension(Value x, ElementType type) {
+  return IsSubByte(type) ? x & ((1 << BitWidth(type)) - 1) : x;
+}
+
+Value Less(Value a, Value b, ElementType type) {
+  return IsSigned(type) ? a < b : UnsignedLess(a, b);
+}
+
+Value FloatToInteger(Value x, ElementType to) {
+  const double limit = std::ldexp(1.0, BitWidth(to) - (IsSigned(to) ? 1 : 0));
+  const Type wide = BitWidth(to) == 64 ? kInt64 : kInt32;
+  const Value clamped = Max(Select(IsNan(x), 0, x), IsSigned(to) ? -limit : 0.0);
+  const Value integer = Cast(clamped, wide, IsSigned(to) || BitWidth(to) < 32);
+  return Cast(Select(x >= limit, Greatest(to), integer), RegisterType(to));
+}
+
+// Division by zero gives all ones, with the dividend as its remainder. Overflow wraps.
+Value DivideIntegers(Opcode opcode, ElementType type, Value x, Value y) {
+  const Value by_zero = Equal(y, 0);
+  Value result;
+  if (IsSigned(type)) {
+    const Value divisor = Select(by_zero | (Equal(y, -1) & Equal(x, Least(type))), 1, y);
+    result = opcode == kDivide ? x / divisor : x % divisor;
+  } else {
+    const Value divisor = Select(by_zero, 1, y);
+    result = opcode == kDivide ? UnsignedDivide(x, divisor) : UnsignedRemainder(x, divisor);
+  }
+  return opcode == kDivide ? Select(by_zero, -1, result) : Select(by_zero, x, result);
+}
+
+Value IntegerPower(ElementType type, Value x, Value y) {
+  Builder& b = x.builder();
+  const int lanes = std::max(x.lanes, y.lanes);
+  const Value power =
+      b.Loop(Builder::Innermost(x.scope, y.scope), b.Int(kInt32, 0), b.Int(kInt32, BitWidth(type)),
+             {b.Splat(b.Int(x.type, 1), lanes), b.Splat(x, lanes), b.Splat(y, lanes)},
+             [](Value, const Values& s) -> Values {
+               return {Select(Equal(s[2] & 1, 0), s[0], s[0] * s[1]), s[1] * s[1],
+                       UnsignedShiftRight(s[2], 1)};
+             })[0];
+  return IsSigned(type) ? Select((y < 0) & NotEqual(x, 1) & NotEqual(x, -1), 0, power) : power;
+}
+
+Value OperateOnIntegers(Opcode opcode, ElementType type, Value x, Value y) {
+  const int bits = BitWidth(type);
+  switch (opcode) {
+    case kAbs:
+      return IsSigned(type) ? Select(x < 0, -x, x) : x;
+    case kSign:
+      return Cast(NotEqual(x, 0), x.type, false) | (IsSigned(type) ? x >> (bits - 1) : x & 0);
+    case kNot:
+      return ~x;
+    case kClz:
+      return CountLeadingZeros(WithoutSignExtension(x, type)) - (x.type.bits - bits);
+    case kPopulationCount:
+      return Intrinsic("llvm.ctpop", {WithoutSignExtension(x, type)});
+    case kAnd:
+      return x & y;
+    case kOr:
+      return x | y;
+    case kXor:
+      return x ^ y;
+    case kDivide:
+    case kRemainder:
+      return DivideIntegers(opcode, type, x, y);
+    case kMaximum:
+      return Select(Less(x, y, type), y, x);
+    case kMinimum:
+      return Select(Less(x, y, type), x, y);
+    case kPower:
+      return IntegerPower(type, x, y);
+    case kMulhi: {
+      const Type wide = Type::Int(x.type.bits * 2);
+      return Cast((Cast(x, wide, IsSigned(type)) * Cast(y, wide, IsSigned(type))) >> bits, x.type);
+    }
+    case kShiftLeft:
+      return Select(UnsignedLess(y, bits), x << y, 0);
+    case kShiftRightLogical:
+      return Select(UnsignedLess(y, bits), UnsignedShiftRight(WithoutSignExtension(x, type), y), 0);
+    case kShiftRightArithmetic: {
+      const int spare = x.type.bits - bits;
+      return ((x << spare) >> spare) >> Select(UnsignedLess(y, bits), y, bits - 1);
+    }
+    default:
+      return x;
+  }
+}
+
+// NaN on either side gives NaN.
+Value Extreme(Opcode opcode, Value x, Value y) {
+  if (y.is_constant()) std::swap(x, y);
+  return Select(IsNan(x), x, opcode == kMaximum ? Max(x, y) : Min(x, y));
+}
+
+Value OperateOnFloats(Opcode opcode, Value x, Value y) {
+  switch (opcode) {
+      // clang-format off
+    case kAbs: return Abs(x);
+    case kAcos: return Acos(x);
+    case kAcosh: return Acosh(x);
+    case kAsin: return Asin(x);
+    case kAsinh: return Asinh(x);
+    case kAtan2: return Atan2(x, y);
+    case kAtanh: return Atanh(x);
+    case kCbrt: return CallLibrary("cbrt", {x});
+    case kCeil: return Intrinsic("llvm.ceil", {x});
+    case kCos: return Cos(x);
+    case kCosh: return Cosh(x);
+    case kDivide: return x / y;
+    case kErf: return Erf(x);
+    case kExp: return Exp(x);
+    case kExpm1: return Expm1(x);
+    case kFloor: return Intrinsic("llvm.floor", {x});
+    case kLog: return Log(x);
+    case kLog1p: return Log1p(x);
+    case kLogistic: return Logistic(x);
+    case kMaximum: case kMinimum: return Extreme(opcode, x, y);
+    case kPower: return Pow(x, y);
+    case kRemainder: return CallLibrary("fmod", {x, y});
+    case kRoundNearestAfz: return Intrinsic("llvm.round", {x});
+    case kRoundNearestEven: return RoundEven(x);
+    case kRsqrt: return 1 / Sqrt(x);
+    case kSign: return Select(Abs(x) > 0, CopySign(1, x), x);
+    case kSin: return Sin(x);
+    case kSinh: return Sinh(x);
+    case kSqrt: return Sqrt(x);
+    case kTan: return Tan(x);
+    case kTanh: return Tanh(x);
+    default: return x;
+      // clang-format on
+  }
+}
+
+// An integer whose signed order is the float's total order: -NaN, -inf, ..., -0, 0, ..., NaN.
+Value TotalOrderKey(Value x) {
+  const Value bits = Bitcast(x, Type::Int(x.type.bits));
+  return bits ^ UnsignedShiftRight(bits >> (x.type.bits - 1), 1);
+}
+
+Value EmitCompare(const hlo::Attributes& attributes, ElementType type, Value x, Value y) {
+  using enum hlo::Direction;
+  if (IsFloat(type) && attributes.compare_type == hlo::CompareType::kTotalOrder) {
+    x = TotalOrderKey(x), y = TotalOrderKey(y), type = kS64;
+  }
+  const hlo::Direction direction = attributes.direction;
+  if (direction == kEq) return Equal(x, y);
+  if (direction == kNe) return NotEqual(x, y);
+  if (direction == kGt || direction == kGe) std::swap(x, y);
+  if (direction == kLt || direction == kGt) return Less(x, y, type);
+  return IsFloat(type) ? x <= y : ~Less(y, x, type);
+}
+
+Value ReducePrecision(const hlo::Attributes& attributes, Value x) {
+  const int mantissa = x.type.bits == 64 ? 52 : 23, exponent = x.type.bits - 1 - mantissa;
+  Value result = x;
+  if (attributes.mantissa_bits < mantissa) {
+    const int64_t dropped = mantissa - attributes.mantissa_bits, unit = int64_t{1} << dropped;
+    const Value bits = Bitcast(x, Type::Int(x.type.bits));
+    result =
+        Bitcast((bits + (UnsignedShiftRight(bits, dropped) & 1) + (unit / 2 - 1)) & -unit, x.type);
+  }
+  if (attributes.exponent_bits < exponent) {
+    const int bias = (1 << (std::max<int64_t>(attributes.exponent_bits, 1) - 1)) - 1;
+    const Value size = Abs(result);
+    result = CopySign(Select(size >= std::ldexp(1.0, bias + 1), kInfinity,
+                             Select(size < std::ldexp(1.0, 1 - bias), 0, size)),
+                      x);
+  }
+  return attributes.mantissa_bits > 0 ? Select(IsNan(x), x, result)
+                                      : Select(IsNan(x), kInfinity, result);
+}
+
+}  // namespace
+
+Type RegisterType(ElementType type) {
+  if (type == kPred) return kBool;
+  if (IsFloat(type)) return type == kF64 ? kFloat64 : kFloat32;
+  return IsSubByte(type) ? kInt32 : Type::Int(BitWidth(type));
+}
+
+ElementType AccumulatorType(ElementType type) {
+  return type == kF16 || type == kBF16 ? kF32 : type;
+}
+
+Value ToBits(Value value, ElementType type) {
+  if (type == kF16) return Bitcast(Cast(value, kFloat16), kInt16);
+  if (type == kBF16) return Cast(UnsignedShiftRight(Bitcast(value, kInt32), 16), kInt16);
+  if (IsFloat(type)) return Bitcast(value, Type::Int(BitWidth(type)));
+  return Cast(WithoutSignExtension(value, type), Type::Int(HostByteWidth(type) * 8), false);
+}
+
+Value FromBits(Value bits, ElementType type) {
+  if (IsSubByte(type)) return Narrow(Cast(bits, kInt32, false), type);
+  bits = Cast(bits, Type::Int(BitWidth(type)), false);
+  if (type == kPred) return NotEqual(bits, 0);
+  if (type == kF16) return Cast(Bitcast(bits, kFloat16), kFloat32);
+  if (type == kBF16) return Bitcast(Cast(bits, kInt32, false) << 16, kFloat32);
+  return Bitcast(bits, RegisterType(type));
+}
+
+Value ScalarConstant(Builder& builder, const Literal& scalar) {
+  int64_t bits = 0;
+  const ElementType type = scalar.shape().type();
+  std::memcpy(&bits, scalar.bytes().data(), HostByteWidth(type));
+  return FromBits(builder.Int(kInt64, bits), type);
+}
+
+Value Convert(Value value, ElementType from, ElementType to) {
+  if (from == to) return value;
+  if (to == kPred) return NotEqual(value, 0);
+  if (IsFloat(from) && IsInteger(to)) return FloatToInteger(value, to);
+  return Narrow(Cast(value, RegisterType(to), IsSigned(from)), to);
+}
+
+Value Operate(Opcode opcode, ElementType type, std::span<const Value> operands) {
+  const Value x = operands[0], y = operands.size() > 1 ? operands[1] : Value();
+  switch (opcode) {
+    case kAdd:
+      return type == kPred ? x | y : Narrow(x + y, type);
+    case kSubtract:
+      return Narrow(x - y, type);
+    case kMultiply:
+      return type == kPred ? x & y : Narrow(x * y, type);
+    case kNegate:
+      return IsFloat(type) ? -x : Narrow(-x, type);
+    case kImag:
+      return x.builder().Int(x.type, 0);
+    case kIsFinite:
+      return Abs(x) < kInfinity;
+    case kSelect:
+      return Select(x, y, operands[2]);
+    case kClamp: {
+      const Value raised[] = {Operate(kMaximum, type, operands.first(2)), operands[2]};
+      return Operate(kMinimum, type, raised);
+    }
+    default:
+      if (!IsFloat(type)) return Narrow(OperateOnIntegers(opcode, type, x, y), type);
+      const Value result = OperateOnFloats(opcode, x, y);
+      const bool exact = opcode == kMaximum || opcode == kMinimum || opcode == kAbs;
+      return exact ? result : Narrow(result, type);
+  }
+}
+
+Value EmitElementwise(const hlo::Instruction& instruction, std::span<const Value> operands) {
+  const ElementType from = instruction.operands().back()->shape().type();
+  switch (instruction.opcode()) {
+    case kConvert:
+      return Convert(operands[0], from, instruction.shape().type());
+    case kBitcastConvert:
+      return FromBits(ToBits(operands[0], from), instruction.shape().type());
+    case kCompare:
+      return EmitCompare(instruction.attributes(), from, operands[0], operands[1]);
+    case kReducePrecision:
+      return Narrow(ReducePrecision(instruction.attributes(), operands[0]), from);
+    default:
+      return Operate(instruction.opcode(), from, operands);
+  }
+}
+
+Values Apply(Builder& builder, const hlo::Computation& computation, const Values& arguments) {
+  std::unordered_map<const hlo::Instruction*, Values> results;
+  for (const hlo::Instruction* instruction : computation.PostOrder()) {
+    Values values;
+    for (const hlo::Instruction* operand : instruction->operands()) {
+      values.insert(values.end(), results[operand].begin(), results[operand].end());
+    }
+    const Opcode opcode = instruction->opcode();
+    if (opcode == kParameter) {
+      values = {arguments[instruction->parameter_number()]};
+    } else if (opcode == kConstant) {
+      values = {ScalarConstant(builder, *instruction->literal())};
+    } else if (opcode == kGetTupleElement) {
+      values = {values[instruction->tuple_index()]};
+    } else if (hlo::IsElementwise(opcode) || opcode == kBitcastConvert) {
+      values = {EmitElementwise(*instruction, values)};
+    }
+    results[instruction] = std::move(values);
+  }
+  return results[computation.root()];
+}
+
+Value Identity(Builder& builder, Opcode opcode, ElementType type) {
+  const Type held = RegisterType(type);
+  if (opcode == kMultiply) return builder.Int(held, 1);
+  if (opcode == kAnd) return Narrow(builder.Int(held, -1), type);
+  if (opcode != kMaximum && opcode != kMinimum) return builder.Int(held, 0);
+  if (IsFloat(type)) return builder.Float(held, opcode == kMaximum ? -kInfinity : kInfinity);
+  return builder.Int(held, opcode == kMaximum ? Least(type) : Greatest(type));
+}
+
+}  // namespace chorus::compile

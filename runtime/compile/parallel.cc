@@ -1,0 +1,32 @@
+#include "chorus/runtime/compile/parallel.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <atomic>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+namespace chorus::compile {
+
+void RunParts(int threads, absl::FunctionRef<void(int, int)> body) {
+  if (threads <= 1) return body(0, 1);
+#pragma omp parallel num_threads(threads)
+  body(omp_get_thread_num(), omp_get_num_threads());
+}
+
+void ParallelFor(int count, int threads, absl::FunctionRef<void(int)> body) {
+  std::atomic<int> next = 0;
+  const auto work = [&] {
+    for (int i = next++; i < count; i = next++) body(i);
+  };
+  std::vector<std::jthread> helpers;
+  try {
+    for (int i = 1; i < std::min(count, threads); ++i) helpers.emplace_back(work);
+  } catch (const std::system_error&) {  // The threads that did start do all the work.
+  }
+  work();
+}
+
+}  // namespace chorus::compile

@@ -1,0 +1,199 @@
+#include "chorus/runtime/compile/passes/build.h"
+
+#include <bit>
+#include <cstring>
+#include <numeric>
+
+#include "chorus/runtime/core/half.h"
+#include "chorus/runtime/core/literal.h"
+
+namespace chorus::compile {
+namespace {
+
+using hlo::Computation;
+using hlo::Dims;
+using enum hlo::Opcode;
+
+Op Add(hlo::Opcode opcode, const Shape& shape, const Ops& operands, hlo::Attributes attributes) {
+  return operands[0]->parent()->Add(opcode, shape, operands, std::move(attributes));
+}
+
+Op Spread(Op x, Op like) { return x->shape().rank() == 0 ? Broadcast(x, like->shape().dims()) : x; }
+
+Op MapLeavesFrom(Op value, int64_t& next, absl::FunctionRef<Op(Op, int64_t)> change) {
+  if (!value->shape().is_tuple()) return change(value, next++);
+  Ops elements;
+  for (size_t i = 0; i < value->shape().elements().size(); ++i) {
+    elements.push_back(MapLeavesFrom(Element(value, i), next, change));
+  }
+  return value->parent()->AddTuple(elements);
+}
+
+}  // namespace
+
+Dims Sequence(int64_t count, int64_t first) {
+  Dims dims(count);
+  std::iota(dims.begin(), dims.end(), first);
+  return dims;
+}
+
+int64_t Product(std::span<const int64_t> dims) {
+  return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies());
+}
+
+Op ScalarBits(Computation& computation, ElementType type, uint64_t bits) {
+  const auto bytes = std::as_bytes(std::span(&bits, 1)).first(std::min(HostByteWidth(type), 8));
+  return computation.AddConstant({Shape(type), HostBuffer::CopyOf(bytes).value_or(HostBuffer())});
+}
+
+Op Scalar(Computation& computation, ElementType type, double value) {
+  const auto single = static_cast<float>(value);
+  return ScalarBits(computation, type,
+                    type == ElementType::kF64    ? std::bit_cast<uint64_t>(value)
+                    : type == ElementType::kF32  ? std::bit_cast<uint32_t>(single)
+                    : type == ElementType::kF16  ? FloatToF16(single)
+                    : type == ElementType::kBF16 ? FloatToBF16(single)
+                                                 : static_cast<int64_t>(value));
+}
+
+Op Filled(Computation& computation, const Shape& shape, double value) {
+  return Broadcast(Scalar(computation, shape.type(), value), shape.dims());
+}
+
+Op Like(Op like, double value) { return Filled(*like->parent(), like->shape(), value); }
+
+Op Iota(Computation& computation, const Shape& shape, int64_t dim) {
+  return computation.Add(kIota, shape, {}, {.dimensions = {dim}});
+}
+
+Op Reshape(Op x, const Dims& dims) {
+  if (x->shape().dims() == dims) return x;
+  return x->parent()->Add(kReshape, Shape(x->shape().type(), dims), {x});
+}
+
+Op Broadcast(Op x, const Dims& dims, const Dims& from) {
+  if (x->shape().dims() == dims && from == Sequence(dims.size())) return x;
+  return Add(kBroadcast, Shape(x->shape().type(), dims), {x}, {.dimensions = from});
+}
+
+Op Transpose(Op x, const Dims& permutation) {
+  if (permutation == Sequence(permutation.size())) return x;
+  Dims dims;
+  for (int64_t d : permutation) dims.push_back(x->shape().dim(d));
+  return Add(kTranspose, Shape(x->shape().type(), dims), {x}, {.dimensions = permutation});
+}
+
+Op Slice(Op x, int64_t dim, int64_t start, int64_t limit) {
+  Dims dims = x->shape().dims();
+  if (limit - start == dims[dim]) return x;
+  hlo::Attributes attributes;
+  for (int64_t size : dims) attributes.slice.push_back({0, size});
+  attributes.slice[dim] = {start, limit};
+  dims[dim] = limit - start;
+  return Add(kSlice, Shape(x->shape().type(), dims), {x}, std::move(attributes));
+}
+
+Op Concatenate(const Ops& parts, int64_t dim) {
+  if (parts.size() == 1) return parts[0];
+  Dims dims = parts[0]->shape().dims();
+  for (size_t i = 1; i < parts.size(); ++i) dims[dim] += parts[i]->shape().dim(dim);
+  return Add(kConcatenate, Shape(parts[0]->shape().type(), dims), parts, {.dimensions = {dim}});
+}
+
+Op ConvertTo(Op x, ElementType type) {
+  return x->shape().type() == type ? x : x->parent()->Add(kConvert, x->shape().WithType(type), {x});
+}
+
+Op BitcastTo(Op x, ElementType type) {
+  if (x->shape().type() == type) return x;
+  return x->parent()->Add(kBitcastConvert, x->shape().WithType(type), {x});
+}
+
+Op Unary(hlo::Opcode opcode, Op x) { return x->parent()->Add(opcode, x->shape(), {x}); }
+
+Op Binary(hlo::Opcode opcode, Op x, Op y) {
+  x = Spread(x, y);
+  return x->parent()->Add(opcode, x->shape(), {x, Spread(y, x)});
+}
+
+Op Compare(hlo::Direction direction, Op x, Op y) {
+  x = Spread(x, y);
+  return Add(kCompare, x->shape().WithType(ElementType::kPred), {x, Spread(y, x)},
+             {.direction = direction});
+}
+
+Op Where(Op condition, Op yes, Op no) {
+  yes = Spread(Spread(yes, no), condition);
+  return yes->parent()->Add(kSelect, yes->shape(), {Spread(condition, yes), yes, Spread(no, yes)});
+}
+
+Op Element(Op tuple, int64_t index) {
+  if (tuple->opcode() == kTuple) return tuple->operand(index);
+  return tuple->parent()->AddGetTupleElement(tuple, index);
+}
+
+Op DynamicSlice(Op x, const Ops& starts, const Dims& sizes) {
+  Ops operands = {x};
+  operands.insert(operands.end(), starts.begin(), starts.end());
+  return Add(kDynamicSlice, Shape(x->shape().type(), sizes), operands, {.slice_sizes = sizes});
+}
+
+Op DynamicUpdate(Op x, Op update, const Ops& starts) {
+  Ops operands = {x, update};
+  operands.insert(operands.end(), starts.begin(), starts.end());
+  return x->parent()->Add(kDynamicUpdateSlice, x->shape(), operands);
+}
+
+Op Take(Op x, Op offsets) {
+  return Add(
+      kGather, offsets->shape().WithType(x->shape().type()),
+      {Reshape(x, {x->shape().element_count()}), offsets},
+      {.slice_sizes = {1},
+       .indexing = {
+           .collapsed = {0}, .index_map = {0}, .index_vector_dim = offsets->shape().rank()}});
+}
+
+Op Reduce(hlo::Opcode opcode, Op x, Op initial, const Dims& dims) {
+  Computation& reducer = *x->parent()->parent()->AddComputation(std::string(Name(opcode)));
+  const Op first = reducer.AddParameter(initial->shape());
+  reducer.set_root(Binary(opcode, first, reducer.AddParameter(initial->shape())));
+  Dims kept;
+  for (int d = 0; d < x->shape().rank(); ++d) {
+    if (std::find(dims.begin(), dims.end(), d) == dims.end()) kept.push_back(x->shape().dim(d));
+  }
+  return x->parent()->Add(kReduce, Shape(x->shape().type(), kept), {x, initial},
+                          {.dimensions = dims}, {&reducer});
+}
+
+Ops CountedLoop(int64_t count, const Ops& state, absl::FunctionRef<Ops(Op, const Ops&)> body) {
+  Computation& outer = *state[0]->parent();
+  Ops initial = state;
+  initial.push_back(Scalar(outer, ElementType::kS32, 0));
+  const Op tuple = outer.AddTuple(initial);
+  const auto elements = [&](Op of) {
+    Ops all;
+    for (size_t i = 0; i < state.size(); ++i) all.push_back(Element(of, i));
+    return all;
+  };
+
+  Computation& condition = *outer.parent()->AddComputation("condition");
+  const Op tested = Element(condition.AddParameter(tuple->shape()), state.size());
+  condition.set_root(
+      Compare(hlo::Direction::kLt, tested, Like(tested, static_cast<double>(count))));
+
+  Computation& step = *outer.parent()->AddComputation("body");
+  const Op counter = Element(step.AddParameter(tuple->shape()), state.size());
+  Ops next = body(counter, elements(step.parameter(0)));
+  next.push_back(Binary(kAdd, counter, Like(counter, 1)));
+  step.set_root(step.AddTuple(next));
+  return elements(outer.Add(kWhile, tuple->shape(), {tuple}, {}, {&condition, &step}));
+}
+
+Op MapLeaves(Op value, absl::FunctionRef<Op(Op, int64_t)> change) {
+  int64_t next = 0;
+  return MapLeavesFrom(value, next, change);
+}
+
+void Replace(Op old, Op replacement) { old->parent()->Replace(old, replacement); }
+
+}  // namespace chorus::compile

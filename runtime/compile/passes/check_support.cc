@@ -1,0 +1,83 @@
+#include <algorithm>
+#include <map>
+
+#include "chorus/runtime/compile/passes/expansions.h"
+#include "chorus/runtime/compile/passes/passes.h"
+#include "chorus/runtime/compile/passes/patterns.h"
+#include "chorus/runtime/core/status.h"
+
+namespace chorus::compile {
+namespace {
+
+using hlo::Instruction;
+using enum hlo::Opcode;
+
+// Why the operation cannot run; empty if it can.
+std::string WhyNot(const Instruction& instruction, const KernelRegistry* kernels) {
+  const hlo::Opcode opcode = instruction.opcode();
+  const std::string& target = instruction.attributes().target;
+  switch (opcode) {
+    case kUnknown:
+    case kFft:
+    case kRng:
+    case kRngGetAndUpdateState:
+    case kBatchNormGrad:
+    case kBatchNormTraining:
+      return Cat("the instruction ", instruction.opcode_name());
+    case kBitcast:
+      return "a bitcast between types of different widths";
+    case kCustomCall:
+      if ((kernels != nullptr && kernels->contains(target)) || IsLinearAlgebra(instruction))
+        return "";
+      return Cat("the custom call \"", target, "\", for which no kernel is registered");
+    case kAllReduce:
+    case kReduceScatter:
+      if (SimpleReducer(*instruction.callee())) return "";
+      return Cat(Name(opcode), " with a reducer that is not one add, multiply, minimum, maximum, ",
+                 "and, or or xor");
+    default:
+      if (hlo::IsControlFlow(opcode) ||
+          std::ranges::all_of(instruction.callees(),
+                              [](const auto* callee) { return IsScalarComputation(*callee); })) {
+        return "";
+      }
+      return Cat(Name(opcode), " with a computation that is more than arithmetic on scalars");
+  }
+}
+
+}  // namespace
+
+absl::Status CheckSupport(const hlo::Module& module, const KernelRegistry* kernels) {
+  std::map<std::string, int> first_lines;
+  const auto note = [&](const std::string& what, const Instruction& where) {
+    int& line = first_lines.try_emplace(what, where.position().line).first->second;
+    line = std::min(line, where.position().line);
+  };
+  for (const hlo::Computation* computation : module.PostOrder()) {
+    for (const Instruction* instruction : computation->instructions()) {
+      if (instruction->opcode() == kConstant && instruction->literal() == nullptr) {
+        return InvalidArgument("line ", instruction->position().line, ": the constant ",
+                               instruction->name(), " was abbreviated as {...}; export it in full ",
+                               "with jax.jit(f).lower(*args).as_text(\"hlo\"), or pass it to f ",
+                               "as an argument");
+      }
+      if (const std::string why = WhyNot(*instruction, kernels); !why.empty())
+        note(why, *instruction);
+      const Shape& shape = instruction->shape();
+      if (shape.is_array() && shape.type() <= ElementType::kF64) continue;
+      for (const Shape& leaf : shape.Leaves()) {
+        if (leaf.type() > ElementType::kF64 || leaf.type() == ElementType::kOpaque) {
+          note(Cat("the type ", Name(leaf.type())), *instruction);
+        }
+      }
+    }
+  }
+  if (first_lines.empty()) return absl::OkStatus();
+  std::string list;
+  for (const auto& [what, line] : first_lines) {
+    list += Cat(list.empty() ? "" : "; ", what, " (line ", line, ")");
+  }
+  return Unimplemented(module.name(), " cannot run, because it uses ", list);
+}
+
+}  // namespace chorus::compile

@@ -1,0 +1,152 @@
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "chorus/runtime/compile/passes/build.h"
+#include "chorus/runtime/compile/passes/passes.h"
+#include "chorus/runtime/compile/passes/patterns.h"
+#include "chorus/runtime/core/status.h"
+
+namespace chorus::compile {
+namespace {
+
+using hlo::Computation;
+using enum hlo::Opcode;
+
+constexpr double kMaxInstructions = 2e6;
+
+bool IsAnnotation(const hlo::Instruction& instruction) {
+  const std::string& target = instruction.attributes().target;
+  if (instruction.opcode() != kCustomCall) {
+    return instruction.opcode() == kDomain || instruction.opcode() == kCopy;
+  }
+  return instruction.operand_count() == 1 &&
+         instruction.operand(0)->shape().Compatible(instruction.shape()) &&
+         (target == "Sharding" || target == "xla.sdy.FuncResultSharding" ||
+          target == "LayoutConstraint" || target == "annotate_device_placement");
+}
+
+// The map's scalar computation, applied to whole arrays.
+Op ExpandMap(Op map) {
+  Computation& computation = *map->parent();
+  const hlo::Dims& dims = map->shape().dims();
+  std::unordered_map<Op, Op> arrays;
+  for (const Op scalar : map->callee()->PostOrder()) {
+    Ops operands;
+    for (const Op operand : scalar->operands()) operands.push_back(arrays[operand]);
+    Op& array = arrays[scalar];
+    if (scalar->opcode() == kParameter) {
+      array = map->operand(scalar->parameter_number());
+    } else if (scalar->opcode() == kConstant) {
+      array = Broadcast(Reshape(computation.AddClone(*scalar, {}), {}), dims);
+    } else if (scalar->opcode() == kTuple) {
+      array = computation.AddTuple(operands);
+    } else if (scalar->opcode() == kReshape || scalar->opcode() == kBroadcast) {
+      array = operands[0];
+    } else {
+      array = computation.AddClone(*scalar, operands);
+      array->set_shape(map->shape().WithType(scalar->shape().type()));
+    }
+  }
+  return arrays[map->callee()->root()];
+}
+
+// A bitcast keeps the order of the elements in memory, which depends on both layouts.
+Op ExpandBitcast(Op bitcast) {
+  const Op input = bitcast->operand(0);
+  const Shape &from = input->shape(), &to = bitcast->shape();
+  if (!from.is_array() || !to.is_array() || from.element_count() != to.element_count() ||
+      BitWidth(from.type()) != BitWidth(to.type())) {
+    return bitcast;
+  }
+  hlo::Dims from_order = from.minor_to_major(), to_order = to.minor_to_major();
+  std::ranges::reverse(from_order);
+  std::ranges::reverse(to_order);
+  hlo::Dims stored, inverse(to.rank());
+  for (int d = 0; d < to.rank(); ++d) {
+    stored.push_back(to.dim(to_order[d]));
+    inverse[to_order[d]] = d;
+  }
+  return Transpose(BitcastTo(Reshape(Transpose(input, from_order), stored), to.type()), inverse);
+}
+
+Op Flattened(Op instruction) {
+  switch (instruction->opcode()) {
+    case kCall:
+    case kFusion:
+      return instruction->parent()->Inline(*instruction->callee(), instruction->operands());
+    case kMap:
+      return IsScalarComputation(*instruction->callee()) ? ExpandMap(instruction) : instruction;
+    case kGetTupleElement:
+      return instruction->operand(0)->opcode() == kTuple
+                 ? instruction->operand(0)->operand(instruction->tuple_index())
+                 : instruction;
+    default:
+      return IsAnnotation(*instruction) ? instruction->operand(0) : instruction;
+  }
+}
+
+void ReplaceEach(Computation& computation, absl::FunctionRef<Op(Op)> change) {
+  for (const Op instruction : computation.PostOrder()) Replace(instruction, change(instruction));
+}
+
+// Gives each use of a computation by control flow a copy that nothing else calls.
+void Unshare(hlo::Module& module) {
+  std::unordered_set<const Computation*> taken;
+  for (const Computation* computation : module.PostOrder()) {
+    for (const Op instruction : computation->instructions()) {
+      if (hlo::IsControlFlow(instruction->opcode())) continue;
+      taken.insert(instruction->callees().begin(), instruction->callees().end());
+    }
+  }
+  for (std::vector<Computation*> pending = {module.entry()}; !pending.empty();) {
+    const Computation* computation = pending.back();
+    pending.pop_back();
+    for (const Op instruction : computation->instructions()) {
+      if (!hlo::IsControlFlow(instruction->opcode())) continue;
+      std::vector<Computation*> callees = instruction->callees();
+      for (Computation*& callee : callees) {
+        if (!taken.insert(callee).second) callee = module.AddClone(*callee);
+        pending.push_back(callee);
+      }
+      instruction->set_callees(std::move(callees));
+    }
+  }
+}
+
+}  // namespace
+
+absl::Status Flatten(hlo::Module& module) {
+  std::vector<double> sizes(module.computation_id_limit());
+  double total = 0;
+  for (const Computation* computation : module.PostOrder()) {
+    double& size = sizes[computation->id()];
+    for (const Op instruction : computation->instructions()) {
+      size += 1;
+      for (const Computation* callee : instruction->callees()) size += sizes[callee->id()];
+    }
+    total += size;
+    if (size > kMaxInstructions || total > 4 * kMaxInstructions) {
+      return ResourceExhausted("the program has more than ", static_cast<int>(kMaxInstructions),
+                               " instructions once its calls are inlined");
+    }
+  }
+  for (Computation* computation : module.PostOrder()) {
+    // Users first, since a bitcast needs its operand's layout as it was written.
+    const Ops order = computation->PostOrder();
+    for (auto it = order.rbegin(); it != order.rend(); ++it) {
+      if ((*it)->opcode() == kBitcast) Replace(*it, ExpandBitcast(*it));
+    }
+    for (const Op instruction : computation->instructions()) {
+      instruction->set_shape(instruction->shape().WithoutLayout());
+    }
+    ReplaceEach(*computation, Flattened);
+    computation->RemoveDeadInstructions();
+  }
+  Unshare(module);
+  module.RemoveUnusedComputations();
+  module.mutable_config().is_scheduled = false;
+  return absl::OkStatus();
+}
+
+}  // namespace chorus::compile

@@ -1,0 +1,146 @@
+#include <algorithm>
+
+#include "chorus/runtime/compile/passes/build.h"
+#include "chorus/runtime/compile/passes/passes.h"
+#include "chorus/runtime/compile/passes/patterns.h"
+#include "chorus/runtime/core/status.h"
+
+namespace chorus::compile {
+namespace {
+
+using hlo::Dims;
+using enum hlo::Opcode;
+
+// Divides dimension `dim` into `parts`, which become a new first dimension.
+Op PartsFirst(Op x, int64_t dim, int64_t parts) {
+  Dims dims = x->shape().dims();
+  dims[dim] /= parts;
+  dims.insert(dims.begin() + dim, parts);
+  Dims order = Sequence(dims.size());
+  std::rotate(order.begin(), order.begin() + dim, order.begin() + dim + 1);
+  return Transpose(Reshape(x, dims), order);
+}
+
+Op PartsBack(Op x, int64_t dim, const Dims& dims) {
+  Dims order = Sequence(x->shape().rank());
+  std::rotate(order.begin(), order.begin() + 1, order.begin() + dim + 1);
+  return Reshape(Transpose(x, order), dims);
+}
+
+Op WithFirstDim(Op x) {
+  Dims dims = x->shape().dims();
+  dims.insert(dims.begin(), 1);
+  return Reshape(x, dims);
+}
+
+// Runs `collective` as `opcode` along the first dimension of `input`, which comes to have `first`.
+Op AlongFirst(Op collective, hlo::Opcode opcode, Op input, int64_t first) {
+  Dims dims = input->shape().dims();
+  dims[0] = first;
+  const Op result =
+      input->parent()->Add(opcode, Shape(input->shape().type(), dims), {input},
+                           {.dimensions = {0}, .collective = collective->attributes().collective},
+                           collective->callees());
+  result->set_name(collective->name());
+  return result;
+}
+
+// Null if the shapes do not fit groups of `size`.
+Op LowerArray(Op collective, Op input, const Shape& shape, int64_t size) {
+  const hlo::Opcode opcode = collective->opcode();
+  if (opcode == kCollectiveBroadcast) {
+    const Op all = AlongFirst(collective, kAllGather, WithFirstDim(input), size);
+    return Reshape(Slice(all, 0, 0, 1), shape.dims());
+  }
+  const int64_t dim = collective->dimensions()[0];
+  const int64_t from = input->shape().dim(dim), to = shape.dim(dim);
+  if (opcode == kAllGather ? to != from * size
+                           : from % size != 0 || (opcode == kReduceScatter && from != to * size)) {
+    return nullptr;
+  }
+  if (size == 1) return input;
+  if (opcode == kAllGather) {
+    return PartsBack(AlongFirst(collective, opcode, WithFirstDim(input), size), dim, shape.dims());
+  }
+  const Op parts = PartsFirst(input, dim, size);
+  return opcode == kAllToAll
+             ? PartsBack(AlongFirst(collective, opcode, parts, size), dim, shape.dims())
+             : Reshape(AlongFirst(collective, opcode, parts, 1), shape.dims());
+}
+
+Op Lower(Op collective, int64_t size) {
+  hlo::Computation& computation = *collective->parent();
+  const Shape& shape = collective->shape();
+  Ops results = collective->operands();
+  if (collective->opcode() == kAllReduce) {
+    if (size > 1) return collective;
+  } else if (collective->opcode() == kAllToAll && collective->dimensions().empty()) {
+    if (collective->operand_count() != size) return nullptr;
+    for (Op& part : results) part = WithFirstDim(part);
+    const Op all = AlongFirst(collective, kAllToAll, Concatenate(results, 0), size);
+    for (int i = 0; i < size; ++i) {
+      results[i] = Reshape(Slice(all, 0, i, i + 1), collective->operand(i)->shape().dims());
+    }
+  } else {
+    for (size_t i = 0; i < results.size(); ++i) {
+      results[i] =
+          LowerArray(collective, results[i], shape.is_tuple() ? shape.elements()[i] : shape, size);
+      if (results[i] == nullptr) return nullptr;
+    }
+  }
+  return shape.is_tuple() ? computation.AddTuple(results) : results[0];
+}
+
+absl::Status LowerCollective(Op collective, int replicas) {
+  const auto mismatch = [&](const char* what) {
+    return InvalidArgument("line ", collective->position().line, ": the ", what, " of ",
+                           collective->name(), " do not fit ", replicas,
+                           replicas == 1 ? " replica" : " replicas");
+  };
+  hlo::Collective& attributes = collective->mutable_attributes().collective;
+  if (collective->opcode() == kCollectivePermute) {
+    for (const Dims& pair : attributes.source_target_pairs) {
+      if (std::ranges::max(pair) >= replicas) return mismatch("source_target_pairs");
+    }
+    return absl::OkStatus();
+  }
+  std::vector<Dims>& groups = attributes.replica_groups;
+  if (groups.empty() || groups[0].empty()) groups = {Sequence(replicas)};
+  Dims members;
+  size_t largest = 0;
+  for (const Dims& group : groups) {
+    members.insert(members.end(), group.begin(), group.end());
+    largest = std::max(largest, group.size());
+  }
+  std::ranges::sort(members);
+  const bool even = members.size() == groups.size() * largest;
+  if (members != Sequence(replicas) || (!even && collective->opcode() != kAllReduce)) {
+    return mismatch("replica_groups");
+  }
+  const Op lowered = Lower(collective, largest);
+  if (lowered == nullptr) return mismatch("shapes");
+  Replace(collective, lowered);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status LowerCollectives(hlo::Module& module, int replica_count) {
+  // The devices are either all replicas or all partitions, and kReplicaId numbers them.
+  const hlo::Opcode numbering = module.config().num_partitions > 1 ? kPartitionId : kReplicaId;
+  for (hlo::Computation* computation : GlobalComputations(module)) {
+    for (const Op instruction : computation->PostOrder()) {
+      const hlo::Opcode opcode = instruction->opcode();
+      if (opcode == kReplicaId || opcode == kPartitionId) {
+        Replace(instruction, opcode == numbering && replica_count > 1
+                                 ? computation->Add(kReplicaId, instruction->shape())
+                                 : Like(instruction, 0));
+      } else if (hlo::IsCollective(opcode)) {
+        CHORUS_RETURN_IF_ERROR(LowerCollective(instruction, replica_count));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace chorus::compile

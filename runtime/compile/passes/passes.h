@@ -1,0 +1,48 @@
+#pragma once
+
+// The passes that every platform shares, in the order in which they first run. Each has a file of
+// its name.
+
+#include <absl/status/statusor.h>
+
+#include "chorus/runtime/device/kernel.h"
+#include "chorus/runtime/device/program_signature.h"
+#include "chorus/runtime/hlo/module.h"
+
+namespace chorus::compile {
+
+/// Inlines calls, fusions and maps, gives each loop and conditional callees of its own, and drops
+/// layouts and annotations. ResourceExhausted if the result would be unreasonably large.
+absl::Status Flatten(hlo::Module& module);
+
+/// Turns a `pmap` or `shard_map` export into the program of one replica, and describes that.
+absl::StatusOr<ProgramSignature> ExtractReplicaProgram(hlo::Module& module);
+
+/// Unimplemented, with a list of everything in the module that cannot run.
+absl::Status CheckSupport(const hlo::Module& module, const KernelRegistry* kernels);
+
+// Then RemoveDynamicShapes, in dynamic_shapes.h.
+
+/// Writes in simpler HLO what the emitter does not define, such as random bits, and widens packed
+/// integers around whatever cannot address them.
+void Expand(hlo::Module& module);
+
+/// Leaves collectives that have explicit groups and divide their arrays along the first dimension.
+/// InvalidArgument if they contradict `replica_count`.
+absl::Status LowerCollectives(hlo::Module& module, int replica_count);
+
+/// Applies algebraic identities, and removes repeated and unused instructions.
+void Simplify(hlo::Module& module);
+
+/// Unrolls short loops, and moves constants into the others and invariants out. True if it did.
+bool OptimizeLoops(hlo::Module& module);
+
+/// Merges all-reduces that do not depend on each other, so that replicas meet less often.
+void CombineAllReduces(hlo::Module& module);
+
+/// Splits each long reduction with few results in two, so that the first has about `results`.
+void SplitReductions(hlo::Module& module, int64_t results);
+
+// Then the back end's own, and Fuse, in fusion.h.
+
+}  // namespace chorus::compile

@@ -1,0 +1,41 @@
+#pragma once
+
+// Questions that passes and back ends ask about instructions.
+
+#include <optional>
+#include <vector>
+
+#include "chorus/runtime/hlo/module.h"
+
+namespace chorus::compile {
+
+/// The entry and the computations that it reaches through control flow, callees first.
+std::vector<hlo::Computation*> GlobalComputations(const hlo::Module& module);
+
+/// The scalar constant that every element equals, or null.
+const Literal* SplatConstant(const hlo::Instruction& instruction);
+bool IsSplatOf(const hlo::Instruction& instruction, double value);
+/// The elements of a small integer array that is made of constants.
+std::optional<std::vector<int64_t>> ConstantIntegers(const hlo::Instruction& instruction);
+/// What `instruction` is a chain of reshapes of, or itself.
+const hlo::Instruction& SkipReshapes(const hlo::Instruction& instruction);
+
+/// Whether `computation` only does arithmetic on single elements, as a reducer must.
+bool IsScalarComputation(const hlo::Computation& computation);
+/// The operation of a reducer that is one add, multiply, minimum, maximum, and, or or xor.
+std::optional<hlo::Opcode> SimpleReducer(const hlo::Computation& reducer);
+
+/// A reduce-window that reduces all elements up to each one, or from each one on.
+struct Scan {
+  int dim = 0;
+  bool reversed = false;
+};
+std::optional<Scan> MatchScan(const hlo::Instruction& instruction);
+
+/// How often the body of a counted while loop runs.
+std::optional<int64_t> TripCount(const hlo::Instruction& loop);
+/// Notes TripCount() on the loop, since fusion hides it.
+void RecordTripCount(hlo::Instruction& loop);
+std::optional<int64_t> RecordedTripCount(const hlo::Instruction& loop);
+
+}  // namespace chorus::compile

@@ -1,0 +1,122 @@
+#include "chorus/runtime/compile/pipeline.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "chorus/runtime/compile/backend.h"
+#include "chorus/runtime/compile/dump.h"
+#include "chorus/runtime/compile/host/host_backend.h"
+#include "chorus/runtime/compile/passes/dynamic_shapes.h"
+#include "chorus/runtime/compile/passes/passes.h"
+#include "chorus/runtime/compile/passes/patterns.h"
+#include "chorus/runtime/core/status.h"
+#include "chorus/runtime/hlo/parser.h"
+#include "chorus/runtime/hlo/printer.h"
+#include "chorus/runtime/hlo/verifier.h"
+#include "chorus/runtime/host/machine.h"
+
+namespace chorus::compile {
+namespace {
+
+constexpr int kMaxLoopRounds = 4;
+
+struct Pass {
+  const char* name;
+  std::function<absl::Status()> run;
+};
+
+template <class Function>
+Pass Infallible(const char* name, Function run) {
+  return {name, [run] { return run(), absl::OkStatus(); }};
+}
+
+void RecordTripCounts(const hlo::Module& module) {
+  for (const hlo::Computation* computation : GlobalComputations(module)) {
+    for (hlo::Instruction* instruction : computation->instructions()) {
+      if (instruction->opcode() == hlo::Opcode::kWhile) RecordTripCount(*instruction);
+    }
+  }
+}
+
+// The fewest replicas that the module's collectives allow.
+int ImpliedReplicaCount(const hlo::Module& module) {
+  int64_t count = 1;
+  for (const hlo::Computation* computation : GlobalComputations(module)) {
+    for (const hlo::Instruction* instruction : computation->instructions()) {
+      const hlo::Collective& collective = instruction->attributes().collective;
+      for (const auto* lists : {&collective.replica_groups, &collective.source_target_pairs}) {
+        for (const hlo::Dims& list : *lists) {
+          for (int64_t replica : list) count = std::max(count, replica + 1);
+        }
+      }
+      if (instruction->opcode() != hlo::Opcode::kAllGather &&
+          instruction->opcode() != hlo::Opcode::kReduceScatter) {
+        continue;
+      }
+      const int64_t from = instruction->operand(0)->shape().element_count();
+      const int64_t to = instruction->shape().Leaves()[0].element_count();
+      if (from > 0 && to > 0) count = std::max({count, from / to, to / from});
+    }
+  }
+  return static_cast<int>(std::min<int64_t>(count, 1 << 20));
+}
+
+}  // namespace
+
+absl::StatusOr<ReplicaProgram> ReadProgram(std::string_view text) {
+  ReplicaProgram program;
+  CHORUS_ASSIGN_OR_RETURN(program.module, hlo::Parse(text));
+  CHORUS_RETURN_IF_ERROR(Flatten(*program.module));
+  CHORUS_ASSIGN_OR_RETURN(program.signature, ExtractReplicaProgram(*program.module));
+  return program;
+}
+
+absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend, int replica_count,
+                                           const HloCompilerOptions& options,
+                                           const Cancellation* cancellation) {
+  const Pass passes[] = {
+      {"removing dynamic shapes", [&] { return RemoveDynamicShapes(module); }},
+      Infallible("expansion", [&] { Expand(module); }),
+      {"lowering collectives", [&] { return LowerCollectives(module, replica_count); }},
+      Infallible("simplification", [&] { Simplify(module); }),
+      Infallible("loop optimisation",
+                 [&] {
+                   for (int i = 0; i < kMaxLoopRounds && OptimizeLoops(module); ++i)
+                     Simplify(module);
+                   RecordTripCounts(module);
+                 }),
+      Infallible("combining all-reduces", [&] { CombineAllReduces(module); }),
+      {"lowering for the platform", [&] { return backend.Lower(module); }},
+      Infallible("fusion", [&] { Fuse(module, backend.fusion_options()); }),
+  };
+  for (const Pass& pass : passes) {
+    CHORUS_RETURN_IF_ERROR(pass.run());
+    if (cancellation != nullptr) CHORUS_RETURN_IF_ERROR(cancellation->status());
+    if (!options.poison_dead_buffers) continue;
+    if (const absl::Status status = hlo::Verify(module); !status.ok()) {
+      return Internal("after ", pass.name, ": ", status.message());
+    }
+  }
+
+  plan::Options planning;
+  planning.may_share = std::bind_front(&Backend::MayShare, &backend);
+  planning.scratch_bytes = std::bind_front(&Backend::ScratchBytes, &backend);
+  planning.reuse = options.reuse_buffers;
+  CHORUS_ASSIGN_OR_RETURN(plan::Plan plan, plan::MakePlan(module, planning));
+  if (Dumping()) Dump("planned.hlo", hlo::Print(module));
+  if (options.poison_dead_buffers) CHORUS_RETURN_IF_ERROR(plan::VerifyPlan(plan, planning));
+  return plan;
+}
+
+absl::StatusOr<PlannedModule> PlanForHost(std::string_view text, int replica_count) {
+  CHORUS_ASSIGN_OR_RETURN(ReplicaProgram program, ReadProgram(text));
+  if (replica_count == 0) replica_count = program.signature.replica_count;
+  if (replica_count == 0) replica_count = ImpliedReplicaCount(*program.module);
+  const std::unique_ptr<Backend> backend =
+      MakeHostBackend({.threads = std::max(1, UsableCores() / replica_count)});
+  CHORUS_ASSIGN_OR_RETURN(plan::Plan plan,
+                          OptimizeAndPlan(*program.module, *backend, replica_count, {}, nullptr));
+  return PlannedModule{std::move(program.module), std::move(plan)};
+}
+
+}  // namespace chorus::compile

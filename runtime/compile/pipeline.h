@@ -1,0 +1,38 @@
+#pragma once
+
+// From HLO text to a module whose memory is planned. Nothing here generates code.
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <string_view>
+
+#include "chorus/runtime/compile/hlo_compiler.h"
+#include "chorus/runtime/device/compiler.h"
+#include "chorus/runtime/plan/plan.h"
+
+namespace chorus::compile {
+
+class Backend;
+
+/// One replica's program, with its calls inlined.
+struct ReplicaProgram {
+  std::unique_ptr<hlo::Module> module;
+  ProgramSignature signature;
+};
+absl::StatusOr<ReplicaProgram> ReadProgram(std::string_view text);
+
+/// Runs the passes on `module`, and plans it. `cancellation` may be null.
+absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend, int replica_count,
+                                           const HloCompilerOptions& options,
+                                           const Cancellation* cancellation);
+
+struct PlannedModule {
+  std::unique_ptr<hlo::Module> module;
+  plan::Plan plan;
+};
+/// The plan that loading `text` on host devices would make, also if it has instructions that
+/// cannot run. A `replica_count` of 0 is the program's own, or else the least that suits it.
+absl::StatusOr<PlannedModule> PlanForHost(std::string_view text, int replica_count = 0);
+
+}  // namespace chorus::compile

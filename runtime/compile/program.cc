@@ -1,0 +1,236 @@
+#include "chorus/runtime/compile/program.h"
+
+#include <numeric>
+
+#include "chorus/runtime/compile/constants.h"
+#include "chorus/runtime/compile/passes/patterns.h"
+#include "chorus/runtime/compile/steps/steps.h"
+#include "chorus/runtime/core/literal.h"
+#include "chorus/runtime/core/status.h"
+
+namespace chorus::compile {
+namespace {
+
+using hlo::Instruction;
+using plan::AllocationKind;
+using enum hlo::Opcode;
+
+constexpr double kBriefCycles = 40'000;
+constexpr int64_t kPinnedBytes = 256;
+constexpr int kPinned = static_cast<int>(MemoryKind::kPinnedHost);
+
+// Walks the planned module and makes its steps.
+class StepBuilder {
+ public:
+  StepBuilder(const plan::Plan& plan, Backend& backend, const CompileTarget& target, bool poison)
+      : plan_(plan), backend_(backend), target_(target), poison_(poison) {}
+
+  absl::StatusOr<Steps> Build(const hlo::Computation& computation) {
+    Steps steps;
+    for (const Instruction* instruction : computation.instructions()) {
+      if (plan::IsFree(*instruction)) continue;
+      CHORUS_ASSIGN_OR_RETURN(StepPtr step, Build(*instruction));
+      if (step != nullptr) steps.push_back(std::move(step));
+      if (poison_ && !plan_.dead_after(*instruction).empty()) {
+        steps.push_back(MakePoisonStep(plan_.dead_after(*instruction)));
+      }
+    }
+    return backend_.Arrange(std::move(steps));
+  }
+
+  const ExecutionNeeds& needs() const { return needs_; }
+  bool reads_device() const { return reads_device_; }
+  /// If so, the replicas' numbers are expected in one more allocation than the plan has.
+  bool uses_replica_id() const { return uses_replica_id_; }
+
+ private:
+  absl::StatusOr<StepPtr> Build(const Instruction& instruction) {
+    switch (instruction.opcode()) {
+      case kAfterAll:
+        return nullptr;
+      case kCopy:
+        return Copy(instruction);
+      case kWhile:
+        return While(instruction);
+      case kConditional:
+        return Conditional(instruction);
+      case kReplicaId:
+        uses_replica_id_ = true;
+        return MakeReplicaIdStep(instruction.name(), {static_cast<int>(plan_.allocations().size())},
+                                 plan_.slice(instruction));
+      case kInfeed:
+      case kOutfeed:
+        (instruction.opcode() == kInfeed ? needs_.infeed : needs_.outfeed) = true;
+        return MakeFeedStep(instruction, plan_, target_);
+      case kCustomCall:
+        if (StepPtr step = MakeDynamicShapeStep(instruction, plan_)) {
+          reads_device_ = true;
+          return step;
+        }
+        if (target_.kernels != nullptr &&
+            target_.kernels->contains(instruction.attributes().target)) {
+          return MakeCustomCallStep(instruction, plan_, target_);
+        }
+        break;
+      default:
+        break;
+    }
+    if (hlo::IsCollective(instruction.opcode())) {
+      needs_.collectives = true;
+      return MakeCollectiveStep(instruction, plan_, target_);
+    }
+    if (instruction.shape().device_bytes() == 0) return nullptr;
+    return backend_.MakeStep(instruction, plan_);
+  }
+
+  StepPtr Copy(const Instruction& copy) {
+    std::vector<SliceCopy> copies;
+    for (int64_t leaf = 0; leaf < copy.shape().leaf_count(); ++leaf) {
+      copies.push_back({plan_.slice(*copy.operand(0), leaf), plan_.slice(copy, leaf)});
+    }
+    return MakeCopyStep(copy.name(), std::move(copies));
+  }
+
+  absl::StatusOr<StepPtr> While(const Instruction& loop) {
+    if (StepPtr whole = poison_ ? nullptr : backend_.MakeLoopStep(loop, plan_)) return whole;
+    const std::optional<int64_t> trip_count = RecordedTripCount(loop);
+    Steps condition;
+    if (!trip_count) {
+      reads_device_ = true;
+      CHORUS_ASSIGN_OR_RETURN(condition, Build(*loop.while_condition()));
+    }
+    CHORUS_ASSIGN_OR_RETURN(Steps body, Build(*loop.while_body()));
+    return MakeWhileStep(loop.name(), std::move(condition),
+                         plan_.slice(*loop.while_condition()->root()), std::move(body), trip_count);
+  }
+
+  absl::StatusOr<StepPtr> Conditional(const Instruction& conditional) {
+    reads_device_ = true;
+    std::vector<Steps> branches;
+    for (const hlo::Computation* branch : conditional.callees()) {
+      CHORUS_ASSIGN_OR_RETURN(branches.emplace_back(), Build(*branch));
+    }
+    return MakeConditionalStep(conditional.name(), plan_.slice(*conditional.operand(0)),
+                               std::move(branches));
+  }
+
+  const plan::Plan& plan_;
+  Backend& backend_;
+  const CompileTarget& target_;
+  bool poison_;
+  ExecutionNeeds needs_;
+  bool reads_device_ = false;
+  bool uses_replica_id_ = false;
+};
+
+class Program final : public Executable {
+ public:
+  Program(ProgramSignature signature, std::unique_ptr<Backend> backend)
+      : signature_(std::move(signature)), backend_(std::move(backend)) {}
+
+  absl::Status Load(const plan::Plan& plan, const CompileTarget& target, bool poison) {
+    StepBuilder builder(plan, *backend_, target, poison);
+    CHORUS_ASSIGN_OR_RETURN(steps_, builder.Build(*plan.module().entry()));
+    CHORUS_RETURN_IF_ERROR(backend_->Finish());
+
+    const bool on_host = target.executors[0]->info().host_addressable;
+    needs_ = builder.needs();
+    needs_.brief = on_host && TotalCycles(steps_) <= kBriefCycles;
+    for (int kind = 0; kind < kMemoryKinds; ++kind) {
+      needs_.scratch_bytes[kind] = plan.temp_bytes(static_cast<MemoryKind>(kind));
+    }
+    if (!on_host && builder.reads_device()) {
+      pinned_offset_ = (needs_.scratch_bytes[kPinned] + 63) & -64;
+      needs_.scratch_bytes[kPinned] = pinned_offset_ + kPinnedBytes;
+    }
+    return PlaceConstants(plan, target, builder.uses_replica_id());
+  }
+
+  const ProgramSignature& signature() const override { return signature_; }
+  const ExecutionNeeds& needs() const override { return needs_; }
+
+  absl::Status Run(const ExecutionContext& context) const override {
+    const Executor* executor = &context.queue->executor();
+    size_t device = 0;
+    while (device < devices_.size() && devices_[device].executor != executor) ++device;
+    if (device == devices_.size()) {
+      return FailedPrecondition(signature_.name, " was not loaded on this device");
+    }
+    std::byte** bases = devices_[device].bases.data();
+    for (const auto& [allocation, kind, index] : sources_) {
+      const DeviceMemory& memory = kind == AllocationKind::kParameter ? context.parameters[index]
+                                   : kind == AllocationKind::kResult  ? context.results[index]
+                                                                      : context.scratch[index];
+      bases[allocation] = static_cast<std::byte*>(memory.address);
+    }
+    void* pinned = pinned_offset_ < 0
+                       ? nullptr
+                       : context.scratch[kPinned].Slice(pinned_offset_, kPinnedBytes).address;
+    return RunSteps(steps_, {context, static_cast<int>(device), bases, pinned});
+  }
+
+ private:
+  // Where an execution's context has the memory of an allocation.
+  struct Source {
+    size_t allocation;
+    AllocationKind kind;
+    int64_t index;
+  };
+  struct Device {
+    const Executor* executor;
+    std::unique_ptr<DeviceConstants> constants;
+    mutable std::vector<std::byte*> bases;
+  };
+
+  absl::Status PlaceConstants(const plan::Plan& plan, const CompileTarget& target,
+                              bool replica_ids) {
+    std::vector<HostBuffer> constants;
+    std::vector<size_t> constant_allocations;
+    for (size_t i = 0; i < plan.allocations().size(); ++i) {
+      const plan::Allocation& allocation = plan.allocations()[i];
+      if (allocation.kind != AllocationKind::kConstant) {
+        sources_.push_back({i, allocation.kind, allocation.index});
+        continue;
+      }
+      constants.push_back(allocation.constant->literal()->Leaves()[allocation.index].buffer());
+      constant_allocations.push_back(i);
+    }
+    if (replica_ids) {
+      std::vector<uint32_t> ids(target.replica_count);
+      std::iota(ids.begin(), ids.end(), 0);
+      constants.push_back(Literal::Vector<uint32_t>(ids).buffer());
+      constant_allocations.push_back(plan.allocations().size());
+    }
+    for (const std::shared_ptr<Executor>& executor : target.executors) {
+      Device& device = devices_.emplace_back(Device{executor.get()});
+      CHORUS_ASSIGN_OR_RETURN(device.constants, DeviceConstants::Place(executor, constants));
+      device.bases.resize(plan.allocations().size() + 1);
+      for (size_t k = 0; k < constants.size(); ++k) {
+        device.bases[constant_allocations[k]] = device.constants->address(k);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  ProgramSignature signature_;
+  ExecutionNeeds needs_;
+  std::vector<Device> devices_;
+  std::unique_ptr<Backend> backend_;
+  Steps steps_;
+  std::vector<Source> sources_;
+  int64_t pinned_offset_ = -1;
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const Executable>> LoadProgram(ProgramSignature signature,
+                                                              const plan::Plan& plan,
+                                                              std::unique_ptr<Backend> backend,
+                                                              const CompileTarget& target,
+                                                              bool poison_dead_buffers) {
+  auto program = std::make_shared<Program>(std::move(signature), std::move(backend));
+  CHORUS_RETURN_IF_ERROR(program->Load(plan, target, poison_dead_buffers));
+  return program;
+}
+
+}  // namespace chorus::compile
