@@ -126,9 +126,11 @@ int AccessModel::LoopOf(const Index& index) const {
 bool AccessModel::DependsOn(const Affine& x, const Atom* variable) const {
   return std::ranges::any_of(x.terms(), [&](const Affine::Term& term) {
     if (term.atom->kind != Atom::kVariable) return DependsOn(term.atom->dividend, variable);
+    const auto origin = origins_.find(term.atom);
     return term.atom == variable ||
-           std::ranges::any_of(origins_.at(term.atom).read_at,
-                               [&](const Affine& y) { return DependsOn(y, variable); });
+           (origin != origins_.end() &&
+            std::ranges::any_of(origin->second.read_at,
+                                [&](const Affine& y) { return DependsOn(y, variable); }));
   });
 }
 
