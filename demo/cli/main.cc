@@ -2,6 +2,8 @@
 
 #include "demo/cli/bench_command.h"
 #include "demo/cli/devices_command.h"
+#include "demo/cli/pack_command.h"
+#include "demo/cli/plan_command.h"
 #include "demo/cli/run_command.h"
 #include "demo/common/flags.h"
 
@@ -63,6 +65,28 @@ void AddBench(CLI::App& app, Action& action) {
   command.get_option("--profile")->excludes("--trace");
 }
 
+void AddPlan(CLI::App& app, Action& action) {
+  auto [command, flags] = AddCommand(app, "plan", "Show a program's memory plan", RunPlan, action);
+  AddModule(command, flags.module);
+  command.add_flag("--keep-schedule", flags.keep_schedule, "Take the fusions and order as written");
+  command.add_option("--svg", flags.svg, "Draw offset against time")->type_name("FILE.svg");
+  AddJson(command, flags.json);
+}
+
+void AddPack(CLI::App& app, Action& action) {
+  auto [command, flags] =
+      AddCommand(app, "pack", "Give offsets to buffers with known lifetimes", RunPack, action);
+  command.add_option("table", flags.file, "Rows of id,lower,upper,size; upper is exclusive")
+      ->required()
+      ->type_name("FILE.csv");
+  command
+      .add_option("--seconds", flags.seconds,
+                  "Search this long, in place of a fixed amount of work")
+      ->check(Seconds());
+  command.add_option("--output", flags.output, "Write the table here in place of printing")
+      ->type_name("FILE.csv");
+}
+
 void AddDevices(CLI::App& app, Action& action) {
   auto [command, flags] =
       AddCommand(app, "devices", "List the devices and their memory", RunDevices, action);
@@ -73,7 +97,7 @@ int Main(int argc, char** argv) {
   CLI::App app("Runs and inspects HLO programs on replicated CPU and CUDA devices.", "chorus");
   app.require_subcommand(1);
   Action action;
-  for (const auto add : {AddRun, AddBench, AddDevices}) add(app, action);
+  for (const auto add : {AddRun, AddBench, AddPlan, AddPack, AddDevices}) add(app, action);
   if (const std::optional<int> exit_code = Parse(app, argc, argv)) return *exit_code;
   try {
     return Report("chorus", action());

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
+#include "chorus/runtime/compile/pipeline.h"
 #include "chorus/runtime/core/file.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/hlo/parser.h"
@@ -50,6 +51,12 @@ absl::Status RunPlan(const PlanFlags& flags) {
   const absl::StatusOr<std::unique_ptr<hlo::Module>> module = hlo::Parse(text);
   CHORUS_RETURN_IF_ERROR(WithContext(module.status(), flags.module));
 
+  if (!flags.keep_schedule) {
+    const absl::StatusOr<compile::PlannedModule> compiled = compile::PlanForHost(text);
+    if (compiled.ok()) return Show(compiled->plan, flags);
+    std::fprintf(stderr, "chorus: planning %s as written, since it cannot be compiled: %s\n",
+                 flags.module.c_str(), std::string(compiled.status().message()).c_str());
+  }
   plan::Options options;
   if (flags.keep_schedule) {
     options.ordering = [](const hlo::Computation&) { return plan::Ordering::kAsWritten; };

@@ -3,4 +3,5 @@ chorus_library(hlo
           check_movement.cc computation.cc instruction.cc literal_text.cc module.cc opcode.cc
           parser.cc printer.cc replica_groups.cc scanner.cc shape_check.cc verifier.cc
   HEADERS attributes.h module.h opcode.h parser.h printer.h verifier.h
-  PUBLIC chorus::core)
+  PUBLIC chorus::core
+  PRIVATE absl::flat_hash_map)

@@ -1,5 +1,6 @@
 #include "chorus/runtime/hlo/parser.h"
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/strings/ascii.h>
 
 #include <algorithm>
@@ -19,7 +20,7 @@ constexpr int64_t kMaxParameters = 1 << 20;
 constexpr size_t kMaxAttributes = 64;
 
 template <class T>
-using ByName = std::unordered_map<std::string_view, T*>;
+using ByName = absl::flat_hash_map<std::string_view, T*, std::hash<std::string_view>>;
 
 // Recognises the files that are commonly mistaken for HLO text.
 absl::Status CheckFormat(std::string_view text) {

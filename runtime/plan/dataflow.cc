@@ -68,12 +68,15 @@ void Dataflow::Define(Instruction& it, const Passing& passing, const Options& op
   for (const Instruction* operand : it.operands()) {
     for (const int id : ValuesOf(*operand)) {
       if (id == kNoValue) continue;
-      std::vector<int>& readers = values_[id].readers;
+      auto& readers = values_[id].readers;
       if (readers.empty() || readers.back() != it.index()) readers.push_back(it.index());
     }
   }
   const int64_t first = first_leaf_[it.index()] = std::ssize(leaves_);
-  const std::vector<Shape> shapes = it.shape().Leaves();
+  const std::vector<Shape> tuple_leaves =
+      it.shape().is_tuple() ? it.shape().Leaves() : std::vector<Shape>();
+  const std::span<const Shape> shapes =
+      it.shape().is_tuple() ? std::span(tuple_leaves) : std::span(&it.shape(), 1);
   leaves_.resize(first + shapes.size(), kNoValue);
   for (const LeafAlias& pair : passing.forwarded) {
     leaves_[first + pair.result_leaf] = OperandValue(it, pair);
@@ -82,7 +85,11 @@ void Dataflow::Define(Instruction& it, const Passing& passing, const Options& op
     const int64_t size = shapes[leaf].is_array() ? options.size(shapes[leaf]) : 0;
     if (leaves_[first + leaf] != kNoValue || size <= 0) continue;
     const int id = leaves_[first + leaf] = static_cast<int>(values_.size());
-    values_.push_back({.origin = &it, .leaf = leaf, .size = size, .head = id});
+    Value& value = values_.emplace_back();
+    value.origin = &it;
+    value.leaf = leaf;
+    value.size = size;
+    value.head = id;
   }
   for (const LeafAlias& pair : passing.in_place) {
     const int result = leaves_[first + pair.result_leaf], operand = OperandValue(it, pair);

@@ -5,6 +5,7 @@
 // To its caller, control flow is one step whose result leaves are each an operand passed through,
 // an operand updated in place, or new. That lets every computation be analysed on its own.
 
+#include <absl/container/inlined_vector.h>
 #include <absl/functional/function_ref.h>
 
 #include <span>
@@ -27,7 +28,7 @@ struct Value {
   int64_t parameter_leaf = -1;
   bool in_root = false;
   /// The indices of the steps that read it, distinct and rising.
-  std::vector<int> readers;
+  absl::InlinedVector<int, 4> readers;
 
   bool is_parameter() const { return parameter_leaf >= 0; }
   bool is_constant() const { return origin->opcode() == hlo::Opcode::kConstant; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include "chorus/runtime/plan/plan.h"
@@ -18,6 +19,13 @@ inline int64_t RoundUp(int64_t size, int64_t alignment) {
   return (size + alignment - 1) & -alignment;
 }
 
+/// All the work of `budget` for so many blocks.
+inline int64_t WorkFor(const PackBudget& budget, size_t blocks) {
+  const double work = static_cast<double>(budget.work) +
+                      static_cast<double>(budget.work_per_block) * static_cast<double>(blocks);
+  return static_cast<int64_t>(std::clamp(work, 0.0, 0x1p62));
+}
+
 /// The planner's way to fill in a Plan.
 struct PlanAccess {
   Plan& plan;
@@ -26,6 +34,8 @@ struct PlanAccess {
   auto& allocations() { return plan.allocations_; }
   auto& global() { return plan.global_; }
   auto& placements() { return plan.placements_; }
+  auto& leaves() { return plan.leaves_; }
+  auto& dead() { return plan.dead_; }
   auto& steps() { return plan.steps_; }
   auto& live_ranges() { return plan.live_ranges_; }
   auto& statistics() { return plan.statistics_; }

@@ -9,11 +9,13 @@
 namespace chorus::plan {
 namespace {
 
-// All hosts laid end to end in one address space, with a wall after each.
+// All hosts laid end to end in one address space, smallest first, with a wall after each. The
+// lowest gap is then in the smallest host that has room.
 class Inn {
  public:
   Inn(const Buffers& buffers, MemoryKind color, int64_t alignment)
       : steps_(static_cast<int>(buffers.steps.size())) {
+    std::vector<int> candidates;
     for (int id = 0; id < std::ssize(buffers.buffers); ++id) {
       const Buffer& buffer = buffers.buffers[id];
       if (buffer.color != color || buffer.read_only) continue;
@@ -23,16 +25,20 @@ class Inn {
         hulls_.push_back(HullOf(buffer, alignment));
         sizes_.push_back(buffer.size);
       }
-      if (!temporary || buffer.spans.size() > 1) AddHost(id, buffer, alignment);
+      if (!temporary || buffer.spans.size() > 1) candidates.push_back(id);
     }
+    std::ranges::stable_sort(candidates, {}, [&](int id) { return buffers.buffers[id].size; });
+    for (const int id : candidates) AddHost(id, buffers.buffers[id], alignment);
   }
 
   // Guests come in order of weight, which starts as their size and grows in each round for those
   // that are live at the peak of what remains.
-  void Fill(int64_t work, std::vector<Lodging>& lodgings) {
-    if (hosts_.empty() || guests_.empty()) return;
+  int64_t Fill(const PackBudget& budget, std::vector<Lodging>& lodgings) {
+    if (guests_.empty()) return 0;
+    if (hosts_.empty()) return std::ranges::max(Sections{hulls_, steps_}.Loads());
+    const int64_t work = WorkFor(budget, guests_.size()) / 4;
     constexpr int kRounds = 32;
-    const int64_t first_round_work = work + 5'000 * std::ssize(guests_);
+    const int64_t first_round_work = work + 1'000'000 + 1'000 * std::ssize(guests_);
     Occupancy occupancy(steps_);
     std::vector<double> weights(sizes_.begin(), sizes_.end());
     std::vector<int> order(guests_.size());
@@ -52,6 +58,7 @@ class Inn {
       }
       least = std::min(least, *peak);
     }
+    return least;
   }
 
  private:
@@ -74,7 +81,7 @@ class Inn {
     const int64_t wall = end_ + buffer.size;
     end_ = RoundUp(wall + 1, alignment);
     taken_.push_back({{0, steps_, end_ - wall}, wall});
-    largest_ = std::max(largest_, buffer.size);
+    host_sizes_.push_back(buffer.size);
   }
 
   std::vector<Lodging> Admit(const std::vector<int>& order, int64_t work, Occupancy& occupancy,
@@ -84,8 +91,10 @@ class Inn {
     std::vector<Lodging> rooms(guests_.size());
     for (const int i : order) {
       const Block exact = {hulls_[i].lower, hulls_[i].upper, sizes_[i]};
-      const bool may_fit = exact.size <= largest_ && occupancy.work() < work;
-      const int64_t offset = may_fit ? occupancy.Find(exact, Occupancy::Fit::kTightest) : end_;
+      const size_t first = std::ranges::lower_bound(host_sizes_, exact.size) - host_sizes_.begin();
+      const bool may_fit = first < hosts_.size() && occupancy.work() < work;
+      const int64_t offset =
+          may_fit ? occupancy.Find(exact, Occupancy::Fit::kLowest, starts_[first]) : end_;
       if (offset >= end_) {
         remaining.blocks.push_back(hulls_[i]);
         continue;
@@ -98,11 +107,13 @@ class Inn {
   }
 
   int steps_;
-  std::vector<int> guests_, hosts_;
-  std::vector<Block> hulls_;             // By guest.
-  std::vector<int64_t> sizes_, starts_;  // By guest, and by host.
+  std::vector<int> guests_;
+  std::vector<Block> hulls_;
+  std::vector<int64_t> sizes_;
+  std::vector<int> hosts_;
+  std::vector<int64_t> host_sizes_, starts_;
   std::vector<std::pair<Block, int64_t>> taken_;
-  int64_t end_ = 0, largest_ = 0;
+  int64_t end_ = 0;
 };
 
 }  // namespace
@@ -113,10 +124,10 @@ Block HullOf(const Buffer& buffer, int64_t alignment) {
   return {lower, upper, RoundUp(buffer.size, alignment)};
 }
 
-void Lodge(const Buffers& buffers, MemoryKind color, const Options& options,
-           std::vector<Lodging>& lodgings) {
-  Inn(buffers, color, options.alignment[static_cast<int>(color)])
-      .Fill(options.budget.work, lodgings);
+int64_t Lodge(const Buffers& buffers, MemoryKind color, const Options& options,
+              std::vector<Lodging>& lodgings) {
+  return Inn(buffers, color, options.alignment[static_cast<int>(color)])
+      .Fill(options.budget, lodgings);
 }
 
 }  // namespace chorus::plan

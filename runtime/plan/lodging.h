@@ -17,9 +17,9 @@ struct Lodging {
 };
 
 /// Lodges temporaries of `color` so as to lower the peak of those that remain. Sets their entries
-/// in `lodgings`, which is by buffer. A host may itself be lodged.
-void Lodge(const Buffers& buffers, MemoryKind color, const Options& options,
-           std::vector<Lodging>& lodgings);
+/// in `lodgings`, which is by buffer, and returns that peak. A host may itself be lodged.
+int64_t Lodge(const Buffers& buffers, MemoryKind color, const Options& options,
+              std::vector<Lodging>& lodgings);
 
 /// From a buffer's first step to its last, with its size rounded up to `alignment`.
 Block HullOf(const Buffer& buffer, int64_t alignment);

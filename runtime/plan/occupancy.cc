@@ -69,15 +69,17 @@ void Occupancy::ForEachNode(const Block& block, Whole whole, Partial partial) {
   }
 }
 
-int64_t Occupancy::Find(const Block& block, Fit fit) {
+int64_t Occupancy::Find(const Block& block, Fit fit, int64_t from) {
   cursors_.clear();
   const auto watch = [&](const std::vector<Range>& ranges) {
-    if (!ranges.empty()) cursors_.push_back({ranges.data(), ranges.data() + ranges.size()});
+    const Range *at = ranges.data(), *end = at + ranges.size();
+    if (from > 0) at = std::ranges::upper_bound(at, end, from, {}, &Range::end);
+    if (at != end) cursors_.push_back({at, end});
   };
   ForEachNode(
       block, [&](Node& node) { watch(node.ever); }, [&](Node& node) { watch(node.always); });
 
-  int64_t offset = 0, best = -1, best_gap = INT64_MAX;
+  int64_t offset = from, best = -1, best_gap = INT64_MAX;
   if (fit == Fit::kOnTop) {
     for (const Cursor& cursor : cursors_) offset = std::max(offset, (cursor.end - 1)->end);
     return offset;
@@ -88,9 +90,9 @@ int64_t Occupancy::Find(const Block& block, Fit fit) {
     int64_t ceiling = INT64_MAX;
     for (size_t i = 0; i < cursors_.size();) {
       auto& [at, end] = cursors_[i];
-      const Range* const from = at;
+      const Range* const first = at;
       for (; at != end && at->start < offset + block.size; ++at) offset = std::max(offset, at->end);
-      work_ += 3 + (at - from);
+      work_ += 3 + (at - first);
       if (at == end) {
         cursors_[i] = cursors_.back();
         cursors_.pop_back();

@@ -30,8 +30,8 @@ class Occupancy {
   explicit Occupancy(int times);
 
   /// The start of a gap that holds `block` throughout its life, or else the top of all that is
-  /// in its way.
-  int64_t Find(const Block& block, Fit fit);
+  /// in its way. Nothing below `from` is considered.
+  int64_t Find(const Block& block, Fit fit, int64_t from = 0);
   void Take(const Block& block, int64_t offset);
   /// Frees everything.
   void Clear();

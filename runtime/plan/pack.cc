@@ -11,6 +11,7 @@
 #include <thread>
 #include <tuple>
 
+#include "chorus/runtime/plan/internal.h"
 #include "chorus/runtime/plan/occupancy.h"
 #include "chorus/runtime/plan/skyline_search.h"
 
@@ -57,14 +58,14 @@ class Packer {
   int64_t height() const { return height_; }
   const std::vector<int64_t>& offsets() const { return best_; }
 
-  // Best fit, largest first. It ends even on a problem with a vast number of gaps, because it
-  // stacks what is left once it has spent many times the usual work.
+  // Best fit, largest first. That weighs every gap, so where there are a vast number it goes on
+  // with the lowest gap, and at worst by stacking.
   void Start() {
     SortBy([&](int i) { return Size(i); });
-    const int64_t patience = 1'000'000'000 + 10'000 * std::ssize(blocks_);
+    const int64_t usual = 10'000'000 + 1'000 * std::ssize(blocks_);
     for (const int i : order_) {
-      const bool hurry = occupancy_.work() > patience;
-      Put(i, hurry ? Fit::kOnTop : Fit::kTightest);
+      const int64_t work = occupancy_.work();
+      Put(i, work < usual ? Fit::kTightest : work < 20 * usual ? Fit::kLowest : Fit::kOnTop);
     }
     Keep();
   }
@@ -217,7 +218,7 @@ class Packer {
 
 Packing Pack(std::span<const Block> blocks, const PackBudget& budget) {
   Problem problem;
-  problem.work = budget.work;
+  problem.work = WorkFor(budget, blocks.size());
   if (budget.seconds > 0) {
     constexpr double kForever = 1e9;
     const std::chrono::duration<double> seconds(std::min(budget.seconds, kForever));

@@ -17,6 +17,8 @@ struct Block {
 struct PackBudget {
   /// In units of roughly a nanosecond of one core. The same work gives the same packing anywhere.
   int64_t work = 200'000'000;
+  /// More work for each block.
+  int64_t work_per_block = 0;
   /// If positive, the search runs for this long instead, on up to `threads` threads.
   double seconds = 0;
   int threads = 1;

@@ -5,12 +5,12 @@
 #include <utility>
 
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/plan/arrange.h"
 #include "chorus/runtime/plan/buffers.h"
-#include "chorus/runtime/plan/copies.h"
+
 #include "chorus/runtime/plan/internal.h"
 #include "chorus/runtime/plan/lodging.h"
 #include "chorus/runtime/plan/occupancy.h"
-#include "chorus/runtime/plan/schedule.h"
 
 namespace chorus::plan {
 namespace {
@@ -78,37 +78,6 @@ absl::Status CheckLimits(const std::vector<Computation*>& computations, const Op
       "the module's arrays add up to more than 2^59 bytes, which is the limit");
 }
 
-// Gives each computation its order and its copies.
-Statistics::Total Prepare(const std::vector<Computation*>& computations,
-                          const CallingConventions& conventions, const Options& options) {
-  Statistics::Total copies;
-  std::vector<int64_t> peaks(computations.back()->parent()->computation_id_limit());
-  for (Computation* computation : computations) {
-    const Contract& contract = conventions.ContractOf(*computation);
-    const Ordering ordering = options.ordering(*computation);
-    Dataflow flow = conventions.Analyze(*computation);
-    if (ordering != Ordering::kAsWritten) {
-      const StepGraph graph = BuildStepGraph(flow, contract, options, peaks);
-      const Schedule schedule = ordering == Ordering::kLowMemory ? LowMemorySchedule(flow, graph)
-                                                                 : WrittenSchedule(flow, graph);
-      peaks[computation->id()] = schedule.peak;
-      if (!std::ranges::is_sorted(schedule.order)) {
-        std::vector<Instruction*> order;
-        for (const int index : schedule.order) order.push_back(flow.order()[index]);
-        computation->SetOrder(order);
-        flow = conventions.Analyze(*computation);
-      }
-    }
-    for (const Instruction* copy : InsertCopies(flow, contract, options)) {
-      Add(copies, options.size(copy->shape()));
-    }
-    if (ordering == Ordering::kDependencies) {
-      OrderOverwrites(conventions.Analyze(*computation), contract, options);
-    }
-  }
-  return copies;
-}
-
 // Where each buffer starts. Sets the sizes of the temporary blocks.
 std::vector<Slice> Place(Buffers& found, const Options& options) {
   const std::vector<Buffer>& buffers = found.buffers;
@@ -152,6 +121,7 @@ void RecordLives(const Buffers& found, const std::vector<Slice>& slices, const O
   std::vector<int> last_step(plan.placements().size());
   for (int i = 1; i + 1 < std::ssize(steps); ++i) last_step[steps[i]->id()] = i;
   std::vector<LiveRange>& ranges = plan.live_ranges();
+  std::vector<std::pair<int, size_t>> deaths;  // An instruction's id, and a buffer.
   for (size_t id = 0; id < found.buffers.size(); ++id) {
     if (found.buffers[id].read_only) continue;
     const size_t known = ranges.size();
@@ -166,11 +136,17 @@ void RecordLives(const Buffers& found, const std::vector<Slice>& slices, const O
       const Instruction* last = steps[upper - 1];
       if (last != nullptr && last_step[last->id()] == upper - 1 &&
           options.ordering(*last->parent()) != Ordering::kDependencies) {
-        plan.placements()[last->id()].dead.push_back(slices[id]);
+        deaths.emplace_back(last->id(), id);
       }
     }
   }
   std::ranges::stable_sort(ranges, {}, &LiveRange::lower);
+  std::ranges::sort(deaths);
+  for (const auto& [instruction, buffer] : deaths) {
+    auto& placement = plan.placements()[instruction];
+    if (placement.dead_count++ == 0) placement.first_dead = static_cast<int>(plan.dead().size());
+    plan.dead().push_back(slices[buffer]);
+  }
 }
 
 void CountAllocations(const Plan& plan, Statistics& statistics) {
@@ -224,7 +200,8 @@ Options WithDefaults(Options options) {
 }
 
 std::span<const Slice> Plan::slices(const Instruction& instruction) const {
-  return placements_[instruction.id()].leaves;
+  return std::span(leaves_).subspan(placements_[instruction.id()].first_leaf,
+                                    instruction.shape().leaf_count());
 }
 
 Slice Plan::scratch(const Instruction& instruction) const {
@@ -232,7 +209,8 @@ Slice Plan::scratch(const Instruction& instruction) const {
 }
 
 std::span<const Slice> Plan::dead_after(const Instruction& instruction) const {
-  return placements_[instruction.id()].dead;
+  const Placement& placement = placements_[instruction.id()];
+  return std::span(dead_).subspan(placement.first_dead, placement.dead_count);
 }
 
 absl::StatusOr<Plan> MakePlan(hlo::Module& module, const Options& given) {
@@ -245,7 +223,7 @@ absl::StatusOr<Plan> MakePlan(hlo::Module& module, const Options& given) {
   Plan plan;
   PlanAccess access{plan};
   Statistics& statistics = access.statistics();
-  statistics.inserted_copies = Prepare(computations, conventions, options);
+  statistics.inserted_copies = Arrange(computations, conventions, options);
   module.mutable_config().is_scheduled = true;
   Buffers found = FindBuffers(module, conventions, options);
   const std::vector<Slice> slices = Place(found, options);
@@ -258,8 +236,12 @@ absl::StatusOr<Plan> MakePlan(hlo::Module& module, const Options& given) {
     if (leaf.buffer < 0) return Slice();
     return Slice{slices[leaf.buffer].allocation, slices[leaf.buffer].offset, leaf.size};
   };
+  const Instruction* latest = nullptr;
   for (const Buffers::Leaf& leaf : found.leaves) {
-    access.placements()[leaf.instruction->id()].leaves.push_back(slice_of(leaf));
+    if (std::exchange(latest, leaf.instruction) != leaf.instruction) {
+      access.placements()[latest->id()].first_leaf = static_cast<int>(access.leaves().size());
+    }
+    access.leaves().push_back(slice_of(leaf));
   }
   for (const Buffers::Leaf& leaf : found.scratch) {
     access.placements()[leaf.instruction->id()].scratch = slice_of(leaf);

@@ -70,8 +70,8 @@ struct Options {
   std::function<int64_t(const hlo::Instruction&)> scratch_bytes;
   /// If false, values share memory only where they must.
   bool reuse = true;
-  /// Per color. The default is some 10 ms, spent only if best fit is above the lower bound.
-  PackBudget budget = {.work = 10'000'000};
+  /// Per color. It is spent only if best fit is above the lower bound.
+  PackBudget budget = {.work = 5'000'000, .work_per_block = 5'000};
 };
 
 enum class AllocationKind : uint8_t { kParameter, kResult, kConstant, kTemporary };
@@ -156,7 +156,7 @@ class Plan {
   friend struct PlanAccess;
 
   struct Placement {
-    std::vector<Slice> leaves, dead;
+    int first_leaf = 0, first_dead = 0, dead_count = 0;
     Slice scratch;
   };
 
@@ -164,6 +164,7 @@ class Plan {
   std::vector<Allocation> allocations_;
   std::vector<bool> global_;
   std::vector<Placement> placements_;  // By instruction id.
+  std::vector<Slice> leaves_, dead_;
   std::vector<const hlo::Instruction*> steps_;
   std::vector<LiveRange> live_ranges_;
   Statistics statistics_;

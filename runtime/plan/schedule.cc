@@ -51,10 +51,7 @@ class Simulation {
     }
   }
 
-  // Temporaries can only partly use the memory of results that are not yet written, so the truth
-  // lies between the two peaks.
-  int64_t cost() const { return peak_.temporary + peak_.total; }
-  Schedule Take() { return {std::move(order_), peak_.temporary}; }
+  Schedule Take() { return {std::move(order_), peak_.temporary, peak_.temporary + peak_.total}; }
 
  private:
   struct NodeState {
@@ -134,14 +131,14 @@ class Simulation {
   std::vector<int> order_;
 };
 
-int64_t TemporaryBytes(const StepGraph& graph, const std::vector<int>& values) {
+int64_t TemporaryBytes(const StepGraph& graph, const StepGraph::Ids& values) {
   int64_t bytes = 0;
   for (const int id : values) bytes += graph.bytes[id].temporary;
   return bytes;
 }
 
 // Runs each of `goals` after only what it needs, in the order of `needs`.
-std::vector<int> DepthFirst(const std::vector<std::vector<int>>& needs,
+std::vector<int> DepthFirst(const std::vector<StepGraph::Ids>& needs,
                             const std::vector<int>& goals) {
   std::vector<int> order;
   std::vector<bool> seen(needs.size());
@@ -166,8 +163,8 @@ std::vector<int> DepthFirst(const std::vector<std::vector<int>>& needs,
 
 // Each node's predecessors, those first that need the most memory beyond what they leave behind.
 // This is Sethi and Ullman's order, which is the best one for a tree.
-std::vector<std::vector<int>> HungriestFirst(const StepGraph& graph) {
-  std::vector<std::vector<int>> needs(graph.nodes.size());
+std::vector<StepGraph::Ids> HungriestFirst(const StepGraph& graph) {
+  std::vector<StepGraph::Ids> needs(graph.nodes.size());
   std::vector<double> peak(needs.size()), left(needs.size());
   for (const int index : graph.written_order) {
     const StepGraph::Node& node = graph.nodes[index];
@@ -187,25 +184,18 @@ std::vector<std::vector<int>> HungriestFirst(const StepGraph& graph) {
 
 }  // namespace
 
-Schedule WrittenSchedule(const Dataflow& flow, const StepGraph& graph) {
-  Simulation simulation(flow, graph, /*eager=*/false);
-  for (const int node : graph.written_order) simulation.Run(node);
-  return simulation.Take();
-}
-
-Schedule LowMemorySchedule(const Dataflow& flow, const StepGraph& graph) {
-  Schedule best;
-  int64_t least = INT64_MAX;
-  const auto keep_if_best = [&](Simulation& simulation) {
-    if (simulation.cost() >= least) return;
-    least = simulation.cost();
-    best = simulation.Take();
+std::vector<Schedule> ProposeSchedules(const Dataflow& flow, const StepGraph& graph) {
+  std::vector<Schedule> schedules;
+  const auto keep = [&](Simulation& simulation) {
+    Schedule schedule = simulation.Take();
+    if (std::ranges::count(schedules, schedule.order, &Schedule::order) == 0)
+      schedules.push_back(std::move(schedule));
   };
   const auto follow = [&](const std::vector<int>& order) {
     for (const bool eager : {false, true}) {
       Simulation simulation(flow, graph, eager);
       for (const int node : order) simulation.Run(node);
-      keep_if_best(simulation);
+      keep(simulation);
     }
   };
   follow(graph.written_order);
@@ -218,14 +208,15 @@ Schedule LowMemorySchedule(const Dataflow& flow, const StepGraph& graph) {
     if (node.after.empty() || (!grows && !node.is_free)) steady.push_back(index);
     if (node.after.empty()) sinks.push_back(index);
   }
-  const std::vector<std::vector<int>> needs = HungriestFirst(graph);
+  const std::vector<StepGraph::Ids> needs = HungriestFirst(graph);
   follow(DepthFirst(needs, steady));
   follow(DepthFirst(needs, sinks));
 
   Simulation greedy(flow, graph, /*eager=*/true);
   greedy.RunGreedily();
-  keep_if_best(greedy);
-  return best;
+  keep(greedy);
+  std::ranges::stable_sort(schedules, {}, &Schedule::cost);
+  return schedules;
 }
 
 }  // namespace chorus::plan

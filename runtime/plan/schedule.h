@@ -12,12 +12,13 @@ struct Schedule {
   std::vector<int> order;
   /// An estimate of the most temporary bytes that are live at once.
   int64_t peak = 0;
+  /// For ranking. Temporaries can only partly use the memory of results that are not yet written,
+  /// so this adds the peak that counts those results.
+  int64_t cost = 0;
 };
 
-/// The best of several heuristics; the written order, unless another needs less memory.
-Schedule LowMemorySchedule(const Dataflow& flow, const StepGraph& graph);
-
-/// The written order.
-Schedule WrittenSchedule(const Dataflow& flow, const StepGraph& graph);
+/// What several heuristics give, without repeats, the most promising first. The written order is
+/// among them, and wins ties.
+std::vector<Schedule> ProposeSchedules(const Dataflow& flow, const StepGraph& graph);
 
 }  // namespace chorus::plan

@@ -60,7 +60,7 @@ class OverwriteSorter {
   void Advance() {
     const int node = path_.back().entered_by.node;
     const size_t next = path_.back().next++;
-    const std::vector<int>& required = graph_.nodes[node].before;
+    const StepGraph::Ids& required = graph_.nodes[node].before;
     if (next >= required.size() + wishes_[node].size()) {
       state_[node] = kDone;
       graph_.written_order.push_back(node);

@@ -10,10 +10,11 @@ namespace chorus::plan {
 
 /// A computation as the scheduler sees it. Nodes are numbered by Instruction::index().
 struct StepGraph {
+  using Ids = absl::InlinedVector<int, 4>;
   struct Node {
-    std::vector<int> before, after;
+    Ids before, after;
     /// Values.
-    std::vector<int> reads, writes;
+    Ids reads, writes;
     /// Bytes that it needs only while it runs.
     int64_t scratch = 0;
     bool is_free = false;

@@ -225,7 +225,7 @@ class PlanVerifier {
     if (ran_[it.id()]) return Fault(it, "it has two callers");
     ran_[it.id()] = true;
     const std::vector<Shape> leaves = it.shape().Leaves();
-    if (plan_.slices(it).size() != leaves.size()) return Fault(it, "it lacks slices");
+
     for (int64_t leaf = 0; leaf < std::ssize(leaves); ++leaf) {
       const bool sized = leaves[leaf].is_array() && (!IsFree(it) || it.operand_count() == 0);
       CHORUS_RETURN_IF_ERROR(

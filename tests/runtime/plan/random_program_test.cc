@@ -70,9 +70,11 @@ TEST_CASE("the verifier finds any two live values that are made to overlap") {
       if (IsFree(writer) || IsFree(reader) || IsControlFlow(writer.opcode())) continue;
       const Slice victim = plan.slice(*reader.operand(0)), own = plan.slice(writer);
       if (victim.allocation != 0 || victim.size != own.size || victim == own) continue;
-      PlanAccess{plan}.placements()[writer.id()].leaves[0] = victim;
+      PlanAccess access{plan};
+      Slice& planned = access.leaves()[access.placements()[writer.id()].first_leaf];
+      planned = victim;
       REQUIRE_ERROR(VerifyPlan(plan), kInternal, "the plan is wrong");
-      PlanAccess{plan}.placements()[writer.id()].leaves[0] = own;
+      planned = own;
       ++planted;
     }
     REQUIRE_OK(VerifyPlan(plan));
