@@ -96,7 +96,8 @@ struct ResetDevice {
 struct Shutdown {
   using Reply = Done;
   /// How long accepted work may go on before it is cancelled. Meanwhile infeeds close after the
-  /// items that they have been sent, and outfeeds can still be read.
+  /// items that they have been sent, and outfeeds' subscribers and waiting requests still get
+  /// theirs.
   absl::Duration drain = absl::ZeroDuration();
 };
 

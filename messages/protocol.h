@@ -6,7 +6,8 @@
 //       .then([](Handle handle) { ... }, [](const caf::error& error) { ToStatus(error); });
 //
 // Give timeouts in the request's Control: CAF's own would not stop the work. An error that reaches
-// an actor without an error handler ends that actor, so use anon_send to ignore an answer.
+// an actor without an error handler ends that actor, so use the free function caf::anon_send to
+// ignore an answer. CAF 0.17's member of that name is not anonymous.
 
 #include <vector>
 

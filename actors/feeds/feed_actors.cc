@@ -11,7 +11,8 @@ namespace chorus {
 namespace {
 
 template <class Protocol>
-using WithInternals = typename Protocol::template With<Wakeup, CancelWaiting, DrainFeed, ResetFeed>;
+using WithInternals =
+    typename Protocol::template With<Wakeup, CancelWaiting, DrainFeed, RetireFeed, ResetFeed>;
 template <class Protocol>
 using BaseFor = typename WithInternals<Protocol>::template Apply<detail::Interface>::base;
 
@@ -38,7 +39,7 @@ class FeedActor final : public BaseFor<Protocol> {
     this->set_down_handler([this](caf::down_msg& down) {
       const bool crashed = down.reason && down.reason != caf::exit_reason::unreachable;
       feed_->ForgetClient(clients_.Forget(down.source), crashed);
-      feed_->Advance();
+      Advance();
     });
     return Handlers(this, WithInternals<Protocol>());
   }
@@ -69,44 +70,61 @@ class FeedActor final : public BaseFor<Protocol> {
       alarm_.Set(caller.deadline);
       feed_->On(request, caller, std::move(reply));
     }
+    RetireIfSettled();
   }
 
   void On(Grant& grant)
     requires std::is_same_v<Feed, Outfeed>
   {
     feed_->On(grant);
+    RetireIfSettled();
   }
 
   void On(Wakeup& /*message*/) {
-    feed_->Advance();
+    Advance();
     if (!alarm_.Rang()) return;
     alarm_.Set(feed_->Abort(
         [now = alarm_.now()](const Caller& caller) { return caller.deadline <= now; },
         DeadlineExceeded("the timeout passed while waiting for the ",
                          kInfeed ? "infeed" : "outfeed", " of replica ", replica_.index())));
-    feed_->Advance();
+    Advance();
   }
 
   void On(CancelWaiting& message) {
     feed_->Abort(
         [&](const Caller& caller) { return caller.MatchedBy(message.cancel, message.sender); },
         CancelledOnRequest());
-    feed_->Advance();
+    Advance();
   }
 
   void On(DrainFeed& /*message*/) {
     feed_->Drain();
-    feed_->Advance();
+    Advance();
+  }
+
+  void On(RetireFeed& /*message*/) {
+    retiring_ = true;
+    Advance();
   }
 
   void On(ResetFeed& message) { feed_->Reset(message.cause); }
 
  private:
+  void Advance() {
+    feed_->Advance();
+    RetireIfSettled();
+  }
+
+  void RetireIfSettled() {
+    if (retiring_ && feed_->settled()) this->quit();
+  }
+
   std::shared_ptr<Fleet> fleet_;
   Replica& replica_;
   std::optional<Feed> feed_;
   ClientWatch clients_{*this};
   Alarm alarm_{*this};
+  bool retiring_ = false;
 };
 
 }  // namespace

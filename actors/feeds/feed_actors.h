@@ -15,6 +15,8 @@ struct CancelWaiting : InternalMessage {
 };
 /// A Shutdown has begun.
 struct DrainFeed : InternalMessage {};
+/// No program is left: the actor ends once its present readers have had what is queued.
+struct RetireFeed : InternalMessage {};
 /// The device has been lost.
 struct ResetFeed : InternalMessage {
   absl::Status cause;

@@ -31,6 +31,8 @@ class Infeed {
   void ForgetClient(ClientId client, bool crashed);
   /// Refuses new items, and ends the stream for good after those that are waiting.
   void Drain();
+  /// Whether no client would miss anything if the feed stopped now, with no program running.
+  static bool settled() { return true; }
   /// Fails every request, and drops every item.
   void Reset(const absl::Status& cause);
 

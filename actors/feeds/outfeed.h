@@ -38,6 +38,7 @@ class Outfeed {
   TimePoint Abort(absl::FunctionRef<bool(const Caller&)> chosen, const absl::Status& cause);
   void ForgetClient(ClientId client, bool crashed);
   void Drain() {}
+  bool settled() const { return channel_.ring.empty() || (waiting_.empty() && !subscriber_); }
   void Reset(const absl::Status& cause);
 
  private:

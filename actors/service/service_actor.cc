@@ -77,8 +77,11 @@ class Service final : public Base {
   }
 
   void On(Wakeup& /*message*/) {
-    if (phase_ == Phase::kStopping) return;
     if (alarm_.Rang()) ApplyDeadlines();
+    if (phase_ == Phase::kStopping) {
+      if (drain_deadline_ <= alarm_.now()) DismissChildren();
+      return;
+    }
     NoticeLostDevices();
     if (phase_ == Phase::kDraining && requests_.Unfinished().empty()) Stop();
   }
@@ -331,7 +334,12 @@ class Service final : public Base {
 
   void Stop() {
     phase_ = Phase::kStopping;
-    DismissChildren();
+    if (drain_deadline_ <= alarm_.now()) return DismissChildren();
+    send_exit(tracker_, caf::exit_reason::user_shutdown);
+    for (int replica = 0; replica < fleet_->size(); ++replica) {
+      send_exit(devices_[replica].actor, caf::exit_reason::user_shutdown);
+      TellFeeds(replica, RetireFeed());
+    }
   }
 
   void DismissChildren() {

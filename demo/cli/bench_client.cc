@@ -65,7 +65,11 @@ class BenchClient final : public caf::event_based_actor {
         arguments_[alias.parameter_leaf] = std::exchange(results[alias.result_leaf], Handle());
       std::erase(results, Handle());
     }
-    if (!results.empty()) anon_send(service_, Release{std::move(results)});
+    if (!results.empty()) {
+      request(service_, caf::infinite, Release{std::move(results)})
+          .then([](Done) {}, [](const caf::error&) {});
+    }
+
     if (times_.size() < kFewest || (now < end_ && times_.size() < kMost)) return RequestNext();
     request(service_, caf::infinite, HandOver{.handles = arguments_})
         .then([this](Done) { outcome_.set_value(std::move(times_)); },

@@ -28,7 +28,8 @@ class EnteredQueue final : WaitHook {
     if (entered_) queue_.Leave();
     outer_->Suspend(ready);
     Exchange(this);
-    entered_ = queue_.Enter().ok();
+    // The job cannot be told of a failure here, so a passing one is tried again.
+    entered_ = queue_.Enter().ok() || queue_.Enter().ok();
   }
 
   CommandQueue& queue_;
