@@ -1,0 +1,12 @@
+find_package(nlohmann_json REQUIRED)
+
+chorus_test(actors
+  SOURCES client_actors_test.cc runtime_test.cc
+  LIBS chorus_test_rig nlohmann_json::nlohmann_json)
+
+chorus_test(simulation SOURCES simulation_test.cc simulator.cc LIBS chorus_test_rig chorus::cuda)
+if(CHORUS_HAS_CUDA)
+  target_compile_definitions(simulation_test PRIVATE CHORUS_TEST_STAND_IN)
+  target_link_libraries(simulation_test PRIVATE cuda_stand_in)
+  chorus_use_stand_in(simulation)
+endif()

@@ -1,0 +1,55 @@
+// Runs the benchmarks, then prints each one's speed as a multiple of its group's baseline.
+
+#include <benchmark/benchmark.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <map>
+
+namespace {
+
+class RatioReporter final : public benchmark::ConsoleReporter {
+ public:
+  RatioReporter() : ConsoleReporter(OO_None) {}
+
+  void ReportRuns(const std::vector<Run>& runs) override {
+    ConsoleReporter::ReportRuns(runs);
+    for (const Run& run : runs) {
+      if (run.run_type == Run::RT_Iteration && run.iterations > 0) {
+        seconds_[run.run_name.function_name].push_back(run.real_accumulated_time /
+                                                       static_cast<double>(run.iterations));
+      }
+    }
+  }
+
+  void Finalize() override {
+    std::printf("\n%-28s %14s %14s %8s\n", "median of the repetitions", "us", "baseline, us",
+                "speed");
+    for (auto& [name, seconds] : seconds_) {
+      const auto baseline = seconds_.find(name.substr(0, name.find('/')) + "/baseline");
+      if (baseline == seconds_.end() || baseline->first == name) continue;
+      const double ours = Median(seconds);
+      const double theirs = Median(baseline->second);
+      std::printf("%-28s %14.2f %14.2f %7.2fx\n", name.c_str(), 1e6 * ours, 1e6 * theirs,
+                  theirs / ours);
+    }
+  }
+
+ private:
+  static double Median(std::vector<double>& values) {
+    std::ranges::sort(values);
+    return values[values.size() / 2];
+  }
+
+  std::map<std::string, std::vector<double>> seconds_;
+};
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv);
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+  RatioReporter reporter;
+  benchmark::RunSpecifiedBenchmarks(&reporter);
+  benchmark::Shutdown();
+}
