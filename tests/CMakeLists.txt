@@ -20,4 +20,7 @@ chorus_add_folders(tests/cuda_stand_in tests/runtime/core tests/runtime/device
 if(CHORUS_COMPILER)
   chorus_add_folders(tests/runtime/compile tests/demo tests/benchmarks)
 endif()
+if(CHORUS_COMPILER AND CHORUS_HAS_CUDA)
+  chorus_add_folders(tests/runtime/compile/cuda)
+endif()
 chorus_add_folders(tests/fuzz)

@@ -21,3 +21,7 @@ chorus_library(compile
   PRIVATE chorus::hlo chorus::host chorus::plan OpenMP::OpenMP_CXX ${LLVM_LIBRARY_DIR}/libLLVM.so)
 target_include_directories(chorus_compile SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 set_source_files_properties(host/gemm_tiles.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+
+if(CHORUS_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -1,5 +1,6 @@
 #include "chorus/runtime/compile/hlo_compiler.h"
 
+#include "chorus/runtime/compile/cuda/cuda_backend.h"
 #include "chorus/runtime/compile/host/host_backend.h"
 #include "chorus/runtime/compile/kernel_cache.h"
 #include "chorus/runtime/compile/passes/passes.h"
@@ -15,6 +16,9 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const CompileTarget& target
                                                      const KernelCache& cache) {
   const ExecutorInfo& info = target.executors[0]->info();
   if (info.platform == "host") return MakeHostBackend({.threads = info.threads, .cache = cache});
+#ifdef CHORUS_HAS_CUDA
+  if (info.platform == "cuda") return MakeCudaBackend(target, cache);
+#endif
   return Unimplemented("this build cannot compile for the platform \"", info.platform, "\"");
 }
 

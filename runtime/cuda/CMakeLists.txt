@@ -11,11 +11,15 @@ if(CHORUS_CUDA)
     cmake_path(GET toolkit PARENT_PATH toolkit)
     cmake_path(GET toolkit PARENT_PATH toolkit)
     set(CHORUS_CUDA_ROOT ${toolkit} CACHE INTERNAL "")
-    find_path(CHORUS_CUDA_INCLUDE cudaTypedefs.h HINTS ${toolkit}/include)
+    find_path(CHORUS_CUDA_INCLUDE cublas_v2.h HINTS ${toolkit}/include)
+    find_file(CHORUS_LIBDEVICE libdevice.10.bc HINTS ${toolkit}/nvvm/libdevice
+              PATHS /usr/lib/nvidia-cuda-toolkit/libdevice)
   endif()
-  if(CHORUS_CUDA_INCLUDE)
+  if(CHORUS_LIBDEVICE AND EXISTS ${CHORUS_CUDA_INCLUDE}/cuda.h)
     file(STRINGS ${CHORUS_CUDA_INCLUDE}/cuda.h version REGEX "^#define CUDA_VERSION [0-9]+")
     string(REGEX MATCH "[0-9]+" version "${version}")
+    math(EXPR major "${version} / 1000")
+    set(CHORUS_CUDA_MAJOR ${major} CACHE INTERNAL "")
     if(version GREATER_EQUAL 12040)
       set(has_cuda ON)
     endif()
@@ -44,8 +48,8 @@ set(CHORUS_CUDA_INCLUDES ${includes} CACHE INTERNAL "")
 
 chorus_library(cuda
   SOURCES collective_member.cc context.cc cuda_collectives.cc cuda_executor.cc cuda_fence.cc
-          cuda_platform.cc driver.cc gpu.cc janitor.cc module.cc poller.cc reduce_kernels.cc
-          shared_library.cc $<IF:$<BOOL:${CHORUS_NCCL_INCLUDE}>,nccl_clique.cc,nccl_absent.cc>
+          cuda_platform.cc cuda_queue.cc driver.cc gpu.cc janitor.cc module.cc poller.cc
+          recorded_event.cc reduce_kernels.cc shared_library.cc $<IF:$<BOOL:${CHORUS_NCCL_INCLUDE}>,nccl_clique.cc,nccl_absent.cc>
   PUBLIC chorus::device
   PRIVATE chorus::collective ${CMAKE_DL_LIBS})
 target_include_directories(chorus_cuda SYSTEM PRIVATE ${CHORUS_CUDA_INCLUDES})

@@ -103,6 +103,8 @@ size_t CollectiveMember::CountGpus(ReplicaGroup group) const {
 
 absl::Status CollectiveMember::Run(const CollectiveCall& call, Rendezvous& rendezvous,
                                    const Cancellation& cancellation) {
+  queue_ = static_cast<CudaQueue*>(call.queue);
+  queue_->set_in_job(true);
   if (call.group.size() > 1 && CountGpus(call.group) == call.group.size() &&
       NcclClique::Supports(call)) {
     CHORUS_ASSIGN_OR_RETURN(const bool done, RunOnNccl(call, rendezvous, cancellation));
@@ -111,6 +113,10 @@ absl::Status CollectiveMember::Run(const CollectiveCall& call, Rendezvous& rende
   if (call.kind == CollectiveCall::kAllReduce) return AllReduce(call, rendezvous);
   return Exchange(call, rendezvous, true,
                   [&](Calls calls, int index) { return Pull(calls, index); });
+}
+
+void CollectiveMember::EndExecution() {
+  if (queue_ != nullptr) std::exchange(queue_, nullptr)->set_in_job(false);
 }
 
 absl::StatusOr<bool> CollectiveMember::RunOnNccl(const CollectiveCall& call, Rendezvous& rendezvous,

@@ -8,6 +8,7 @@
 
 #include "chorus/runtime/collective/rendezvous.h"
 #include "chorus/runtime/cuda/collective_call.h"
+#include "chorus/runtime/cuda/cuda_queue.h"
 #include "chorus/runtime/cuda/nccl_clique.h"
 #include "chorus/runtime/cuda/reduce_kernels.h"
 
@@ -27,6 +28,8 @@ class CollectiveMember {
 
   absl::Status Run(const CollectiveCall& call, Rendezvous& rendezvous,
                    const Cancellation& cancellation);
+  /// The program that made the calls so far has returned.
+  void EndExecution();
 
  private:
   using Calls = std::span<const CollectiveCall* const>;
@@ -60,6 +63,8 @@ class CollectiveMember {
                       std::span<void* const> outputs);
 
   int replica_ = 0;
+  /// That of the current execution, once it has made a call.
+  CudaQueue* queue_ = nullptr;
   std::vector<std::shared_ptr<Executor>> executors_;
   std::shared_ptr<const ReduceKernels> kernels_;
   /// Where other GPUs' data lands before it is reduced. Empty if there is only one GPU.

@@ -96,7 +96,10 @@ class CudaSession final : public CollectiveSession {
   }
 
   Communicator& communicator(int replica) override { return communicators_[replica]; }
-  void Leave(int replica) override { rendezvous_.Leave(replica); }
+  void Leave(int replica) override {
+    (*members_)[replica]->EndExecution();
+    rendezvous_.Leave(replica);
+  }
   std::string DescribeWaits() const override { return rendezvous_.DescribeWaits(); }
 
  private:

@@ -8,31 +8,13 @@
 
 namespace chorus::cuda {
 
-absl::StatusOr<std::shared_ptr<CudaFence>> CudaFence::Record(std::shared_ptr<Context> context,
-                                                             std::shared_ptr<Poller> poller,
-                                                             CUstream stream, uint64_t position) {
-  const Driver& driver = context->driver();
-  CUevent event = nullptr;
-  CHORUS_RETURN_IF_ERROR(
-      context->Check(driver.EventCreate(&event, CU_EVENT_DISABLE_TIMING), "creating an event"));
-  std::shared_ptr<CudaFence> fence(
-      new CudaFence(std::move(context), std::move(poller), event, stream, position));
-  CHORUS_RETURN_IF_ERROR(
-      fence->context_->Check(driver.EventRecord(event, stream), "recording an event"));
-  return fence;
-}
-
-CudaFence::CudaFence(std::shared_ptr<Context> context, std::shared_ptr<Poller> poller,
-                     CUevent event, CUstream stream, uint64_t position)
-    : context_(std::move(context)),
+CudaFence::CudaFence(std::shared_ptr<RecordedEvent> event, std::vector<Premise> premises,
+                     std::shared_ptr<Poller> poller, CUstream stream, uint64_t position)
+    : event_(std::move(event)),
+      premises_(std::move(premises)),
       poller_(std::move(poller)),
-      event_(event),
       stream_(stream),
       position_(position) {}
-
-CudaFence::~CudaFence() {
-  context_->Clean([&] { context_->driver().EventDestroy(event_); });
-}
 
 absl::Status CudaFence::Wait() {
   PollUntil([&] { return Poll(); });
@@ -47,35 +29,18 @@ void CudaFence::OnDone(std::function<void(absl::Status)> callback) {
 
 bool CudaFence::Poll() {
   if (done()) return true;
-  const State state = Query();
-  if (state == State::kPending) return false;
-  State pending = State::kPending;
-  state_.compare_exchange_strong(pending, state);
+  if (!event_->Poll()) return false;
+  int held = 0;
+  while (held < std::ssize(premises_) && premises_[held].check().ok()) ++held;
+  int pending = kPending;
+  outcome_.compare_exchange_strong(pending, held);
   return true;
 }
 
 absl::Status CudaFence::status() const {
-  return state_.load() == State::kFailed ? context_->health() : absl::OkStatus();
-}
-
-CudaFence::State CudaFence::Query() {
-  State state = State::kFailed;
-  context_->Clean([&] {
-    const Driver& driver = context_->driver();
-    CUresult result = driver.EventQuery(event_);
-    if (result == CUDA_ERROR_NOT_READY) {
-      state = State::kPending;
-      return;
-    }
-    // After any other error the commands may still be running, and their memory still in use.
-    if (result != CUDA_SUCCESS && !IsSticky(result)) result = driver.EventSynchronize(event_);
-    if (result == CUDA_SUCCESS) {
-      state = State::kReached;
-    } else {
-      context_->Lose(driver.ToStatus(result, "queued work")).IgnoreError();
-    }
-  });
-  return state;
+  CHORUS_RETURN_IF_ERROR(event_->status());
+  const int held = outcome_.load();
+  return held < std::ssize(premises_) ? premises_[held].check() : absl::OkStatus();
 }
 
 }  // namespace chorus::cuda

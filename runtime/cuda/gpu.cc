@@ -168,9 +168,19 @@ void Gpu::Free(MemoryKind kind, void* address) {
   });
 }
 
-absl::StatusOr<std::shared_ptr<CudaFence>> Gpu::Record(CUstream stream) {
-  return CudaFence::Record(context_, poller_, stream,
-                           fences_recorded_.fetch_add(1, std::memory_order_relaxed));
+absl::StatusOr<std::shared_ptr<CudaFence>> Gpu::Record(CUstream stream,
+                                                       std::vector<Premise> premises) {
+  CHORUS_ASSIGN_OR_RETURN(auto event, RecordedEvent::Record(context_, stream));
+  return std::make_shared<CudaFence>(std::move(event), std::move(premises), poller_, stream,
+                                     fences_recorded_.fetch_add(1, std::memory_order_relaxed));
+}
+
+void Gpu::FlushCallbacks() {
+  if (threading_ == Threading::kPumped) {
+    poller_->Step();
+  } else {
+    poller_->Flush();
+  }
 }
 
 bool Gpu::Pump() {

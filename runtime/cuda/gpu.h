@@ -36,7 +36,9 @@ class Gpu {
   void ShareWith(const Gpu& peer);
 
   /// A fence on `stream`, with the context current.
-  absl::StatusOr<std::shared_ptr<CudaFence>> Record(CUstream stream);
+  absl::StatusOr<std::shared_ptr<CudaFence>> Record(CUstream stream, std::vector<Premise> premises);
+  /// Blocks until the callbacks of the fences that have been reached are gone.
+  void FlushCallbacks();
   /// Has the janitor run `job`, which must not own this GPU. Never blocks.
   void Dispose(Janitor::Job job) { janitor_->Submit(std::move(job)); }
   /// Does one round of the threads' work when there are none. False if none is left.

@@ -10,7 +10,7 @@
 
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/cuda/backoff.h"
-#include "chorus/runtime/cuda/cuda_executor.h"
+#include "chorus/runtime/cuda/cuda_queue.h"
 #include "chorus/runtime/cuda/shared_library.h"
 
 namespace chorus::cuda {
@@ -116,25 +116,35 @@ class Clique final : public NcclClique {
 
   absl::Status Issue(std::span<const CollectiveCall* const> ranks) override {
     State expected = kIdle;
-    if (!state_.compare_exchange_strong(expected, kIssuing)) return Aborted("NCCL was aborted");
+    if (!state_->compare_exchange_strong(expected, kIssuing)) return Aborted("NCCL was aborted");
+    for (const CollectiveCall* call : ranks)
+      static_cast<CudaQueue*>(call->queue)->RelyOn(NotAborted());
     absl::Status status = Grouped([&](size_t rank) { return IssueRank(*ranks[rank], rank); });
     // Until then the kernels may not be on their streams, where a fence would cover them.
     if (status.ok()) status = AwaitProgress(nullptr);
     expected = kIssuing;
-    if (status.ok() && state_.compare_exchange_strong(expected, kIdle)) return status;
-    state_.store(kAborted);
+    if (status.ok() && state_->compare_exchange_strong(expected, kIdle)) return status;
+    state_->store(kAborted);
     AbortNow();
     return status.ok() ? Aborted("NCCL was aborted") : status;
   }
 
   // No other thread may be inside NCCL during an abort, so one that is issuing takes it over.
   void Abort() override {
-    if (state_.exchange(kAborted) == kIdle) AbortNow();
+    if (state_->exchange(kAborted) == kIdle) AbortNow();
   }
-  bool aborted() const override { return state_.load() == kAborted; }
+  bool aborted() const override { return state_->load() == kAborted; }
 
  private:
   enum State { kIdle, kIssuing, kAborted };
+
+  Premise NotAborted() const {
+    return {state_.get(), 0, [state = state_, contexts = contexts_] {
+              if (state->load() != kAborted) return absl::OkStatus();
+              for (const auto& context : contexts) CHORUS_RETURN_IF_ERROR(context->health());
+              return Aborted("NCCL was aborted");
+            }};
+  }
 
   absl::Status Grouped(absl::FunctionRef<absl::Status(size_t rank)> call) {
     CHORUS_RETURN_IF_ERROR(nccl_.Check(nccl_.GroupStart()));
@@ -213,7 +223,8 @@ class Clique final : public NcclClique {
   const Nccl nccl_;
   const std::vector<std::shared_ptr<Context>> contexts_;
   std::vector<ncclComm_t> communicators_;
-  std::atomic<State> state_ = kIdle;
+  // Shared with the premises of fences, which may outlive the clique.
+  const std::shared_ptr<std::atomic<State>> state_ = std::make_shared<std::atomic<State>>(kIdle);
 };
 
 }  // namespace

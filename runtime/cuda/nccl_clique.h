@@ -26,7 +26,8 @@ class NcclClique {
 
   virtual ~NcclClique() = default;
 
-  /// Queues the collective on each rank's queue. One thread at a time. A failure aborts.
+  /// Queues the collective on each rank's queue, whose fences then fail if the clique is aborted.
+  /// One thread at a time. A failure aborts.
   virtual absl::Status Issue(std::span<const CollectiveCall* const> ranks) = 0;
   /// Ends the running kernels, which would wait for ever on a lost GPU. Any thread; may block.
   virtual void Abort() = 0;

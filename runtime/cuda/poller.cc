@@ -9,9 +9,25 @@
 
 namespace chorus::cuda {
 
+namespace {
+
+thread_local bool is_poller_thread = false;
+
+}  // namespace
+
 void Poller::Watch(std::shared_ptr<CudaFence> fence, Callback callback) {
   inbox_.Push({std::move(fence), std::move(callback)});
   Wake(this);
+}
+
+void Poller::Flush() {
+  if (is_poller_thread) return;
+  std::atomic<bool> flushed = false;
+  Watch(nullptr, [flag = &flushed](const absl::Status&) {
+    flag->store(true);
+    Wake(flag);
+  });
+  WaitUntil(&flushed, [&] { return flushed.load(); });
 }
 
 void Poller::Stop() {
@@ -20,6 +36,7 @@ void Poller::Stop() {
 }
 
 void Poller::Run() {
+  is_poller_thread = true;
   Backoff backoff;
   while (!stopped() || !idle()) {
     if (Step()) backoff.Reset();
@@ -32,7 +49,9 @@ void Poller::Run() {
 }
 
 bool Poller::Step() {
+  std::vector<Callback> flushes;
   inbox_.Drain([&](Watched& watched) {
+    if (watched.fence == nullptr) return flushes.push_back(std::move(watched.callback));
     const CudaFence& fence = *watched.fence;
     streams_[fence.stream()].emplace(fence.position(), std::move(watched));
   });
@@ -47,7 +66,10 @@ bool Poller::Step() {
   // The order of recording, unlike that of the streams' addresses, is the same in every run.
   std::ranges::stable_sort(due, {}, [](const Watched& w) { return w.fence->position(); });
   for (Watched& watched : due) std::exchange(watched.callback, nullptr)(watched.fence->status());
-  return !due.empty();
+  const bool progressed = !due.empty();
+  due.clear();
+  for (const Callback& flushed : flushes) flushed(absl::OkStatus());
+  return progressed;
 }
 
 }  // namespace chorus::cuda

@@ -23,6 +23,9 @@ class Poller {
 
   /// Any thread.
   void Watch(std::shared_ptr<CudaFence> fence, Callback callback);
+  /// Blocks until the callbacks of the fences that have been reached are run and destroyed, unless
+  /// it is called by one of them. Needs a thread in Run().
+  void Flush();
   /// Makes Run() return once nothing is watched. Any thread.
   void Stop();
   bool stopped() const { return stopped_.load(); }
@@ -36,6 +39,7 @@ class Poller {
 
  private:
   struct Watched {
+    /// Null for a flush.
     std::shared_ptr<CudaFence> fence;
     Callback callback;
   };

@@ -95,10 +95,13 @@ void Stream::Run(const JobRef& job) {
   if (!fence.ok() || *fence == nullptr) return job->End(fence.status());
   job->event->Record(*fence);
   ++*on_device_;
-  (*fence)->OnDone([job, keep = *fence, on_device = on_device_](const absl::Status& status) {
-    job->End(status.ok() ? job->InheritedFailure() : status);
-    if (--*on_device == 0) Wake(on_device.get());
-  });
+  (*fence)->OnDone(
+      [job = job, keep = *fence, on_device = on_device_](const absl::Status& status) mutable {
+        job->End(status.ok() ? job->InheritedFailure() : status);
+        // Once Stop() has returned, the platform's thread must own nothing of the runtime's.
+        job.reset();
+        if (--*on_device == 0) Wake(on_device.get());
+      });
 }
 
 absl::StatusOr<FenceRef> Stream::IssueUnlessInterrupted(Job& job) {

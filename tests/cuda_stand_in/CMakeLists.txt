@@ -6,11 +6,17 @@ endif()
 set(CHORUS_STAND_IN_DIR ${PROJECT_BINARY_DIR}/cuda-stand-in CACHE INTERNAL "")
 
 add_library(cuda_stand_in SHARED
-  address_space.cc driver_devices.cc driver_kernels.cc driver_lookup.cc driver_memory.cc
-  driver_streams.cc machine.cc
+  address_space.cc cublas.cc cudart.cc driver_devices.cc driver_kernels.cc driver_lookup.cc
+  driver_memory.cc driver_streams.cc machine.cc
   ptx/data_movement.cc ptx/decode.cc ptx/float_ops.cc ptx/integer_ops.cc ptx/interpreter.cc
   ptx/kernel_parser.cc ptx/parser.cc ptx/tokens.cc)
-set(aliases)
+set(aliases libcublas.so.${CHORUS_CUDA_MAJOR} libcudart.so.${CHORUS_CUDA_MAJOR})
+if(CHORUS_CUDNN_INCLUDE)
+  file(STRINGS ${CHORUS_CUDNN_INCLUDE}/cudnn_version.h major REGEX "^#define CUDNN_MAJOR [0-9]+")
+  string(REGEX MATCH "[0-9]+" major "${major}")
+  target_sources(cuda_stand_in PRIVATE cudnn.cc)
+  list(APPEND aliases libcudnn.so.${major})
+endif()
 if(CHORUS_NCCL_INCLUDE)
   target_sources(cuda_stand_in PRIVATE nccl.cc)
   list(APPEND aliases libnccl.so.2)
@@ -18,11 +24,16 @@ endif()
 chorus_configure(cuda_stand_in)
 target_compile_options(cuda_stand_in PRIVATE -O1)
 set_source_files_properties(
-  ptx/data_movement.cc ptx/float_ops.cc ptx/integer_ops.cc ptx/interpreter.cc
-  PROPERTIES COMPILE_OPTIONS "-O2;-frounding-math;-ffp-contract=off")
+  cublas.cc ptx/data_movement.cc ptx/float_ops.cc ptx/integer_ops.cc ptx/interpreter.cc
+  PROPERTIES COMPILE_OPTIONS "-O2;-fopenmp-simd;-frounding-math;-ffp-contract=off")
 target_include_directories(cuda_stand_in PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(cuda_stand_in SYSTEM PUBLIC ${CHORUS_CUDA_INCLUDES})
 target_link_libraries(cuda_stand_in PRIVATE absl::function_ref Threads::Threads)
+# Programs ask for the runtime's symbols by version.
+file(CONFIGURE OUTPUT versions.map
+     CONTENT "libcudart.so.${CHORUS_CUDA_MAJOR} { global: __cuda*; cuda[A-Z]*; };")
+target_link_options(cuda_stand_in PRIVATE
+                    LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/versions.map)
 # Kept even by a test that only reaches it through dlopen.
 target_link_options(cuda_stand_in INTERFACE LINKER:--no-as-needed)
 set_target_properties(cuda_stand_in PROPERTIES

@@ -91,6 +91,8 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count,
                             CUjit_option* options, void** values) {
   return Call("cuModuleLoadDataEx", kContext | kBlocks, [&] {
     Drain(CurrentDevice());
+    if (TheMachine().options.keep_ptx)
+      TheMachine().loaded_ptx.emplace_back(static_cast<const char*>(image));
     CUmodule handle = nullptr;
     try {
       Parse(Create<Module>(&handle), static_cast<const char*>(image));

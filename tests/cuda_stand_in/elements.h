@@ -17,8 +17,9 @@ class Elements {
   Elements(int device, const void* address, size_t count, ptx::Type type)
       : type_(type),
         width_(type.bits / 8),
-        bytes_(TheMachine().memory.Bytes(device, reinterpret_cast<uint64_t>(address),
-                                         count * width_)) {
+        bytes_(
+            TheMachine().memory.Bytes(device, reinterpret_cast<uint64_t>(address), count * width_)),
+        end_(bytes_ + count * width_) {
     Require(reinterpret_cast<uint64_t>(address) % width_ == 0, "an array is misaligned");
   }
 
@@ -29,6 +30,10 @@ class Elements {
   }
   void SetBits(size_t index, uint64_t bits) { std::memcpy(bytes_ + index * width_, &bits, width_); }
 
+  void RequireApartFrom(const Elements& other) const {
+    Require(end_ <= other.bytes_ || other.end_ <= bytes_, "a result overlaps an operand");
+  }
+
   double Get(size_t index) const { return ptx::ToDouble(type_, Bits(index)); }
   void Set(size_t index, double value) { SetBits(index, ptx::FromDouble(type_, value)); }
 
@@ -36,6 +41,20 @@ class Elements {
   ptx::Type type_;
   size_t width_;
   std::byte* bytes_;
+  std::byte* end_;
 };
+
+/// Overwrites a workspace, as a library may.
+inline void Scribble(int device, void* workspace, size_t size) {
+  std::memset(TheMachine().memory.Bytes(device, reinterpret_cast<uint64_t>(workspace), size), 0xFF,
+              size);
+}
+
+inline void RequireOneAndZero(const void* alpha, const void* beta, bool doubles) {
+  const auto read = [&](const void* scalar) {
+    return doubles ? *static_cast<const double*>(scalar) : *static_cast<const float*>(scalar);
+  };
+  Require(read(alpha) == 1 && read(beta) == 0, "the stand-in takes only alpha = 1 and beta = 0");
+}
 
 }  // namespace chorus::stand_in

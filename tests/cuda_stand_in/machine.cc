@@ -14,6 +14,8 @@ namespace chorus::stand_in {
 namespace {
 
 constexpr int kRefusals = 2;
+/// A real stream also blocks its caller when about this many commands are waiting.
+constexpr size_t kStreamDepth = 1024;
 constexpr auto kHangTime = std::chrono::seconds(20);
 
 struct Injection {
@@ -222,6 +224,7 @@ void Enqueue(Stream& stream, Command command) {
     stream.capture->commands.push_back(std::move(command));
     return;
   }
+  if (stream.pending.size() >= kStreamDepth) Advance({stream.shared_from_this(), stream.done + 1});
   if (stream.device->error != CUDA_SUCCESS) return;
   if (stream.pending.empty()) TheMachine().busy_streams.push_back(stream.shared_from_this());
   stream.pending.push_back(std::move(command));
@@ -304,6 +307,7 @@ void Reset(const Options& options) {
   machine.initialized = false;
   machine.paused = false;
   machine.launches = 0;
+  machine.loaded_ptx.clear();
   Configure(machine, options);
   state.calls.clear();
   state.all_calls = 0;
@@ -330,6 +334,11 @@ int64_t Calls(std::string_view name) {
   if (name.empty()) return state.all_calls;
   const auto found = state.calls.find(name);
   return found == state.calls.end() ? 0 : found->second;
+}
+
+std::vector<std::string> TakeLoadedPtx() {
+  const std::lock_guard lock(TheState().mutex);
+  return std::exchange(TheMachine().loaded_ptx, {});
 }
 
 void FailCall(std::string_view name, int error, int64_t skip) {

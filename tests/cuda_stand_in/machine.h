@@ -89,6 +89,7 @@ struct Machine {
   /// Every stream that has work, destroyed ones too.
   std::vector<std::shared_ptr<Stream>> busy_streams;
   uint64_t launches = 0;
+  std::vector<std::string> loaded_ptx;
 };
 
 /// Only inside Call.

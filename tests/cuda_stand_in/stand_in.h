@@ -29,6 +29,7 @@ struct Options {
   /// Whether an asynchronous copy may use pageable memory, which makes a real one block. Until
   /// the first Reset, this is whether CUDA_STAND_IN_PAGEABLE is set.
   bool pageable_copies = false;
+  bool keep_ptx = false;
 };
 
 /// Starts afresh, as a new process would. No context may be in use.
@@ -40,6 +41,8 @@ std::vector<std::string> TakeViolations();
 std::vector<std::string> LiveResources();
 /// The calls so far of the driver or library function `name`, or of all of them.
 int64_t Calls(std::string_view name = {});
+/// The modules that were loaded since the last call, if Options::keep_ptx is set.
+std::vector<std::string> TakeLoadedPtx();
 
 /// Makes one call fail with `error`: the one after `skip` more calls of `name`, or of anything if
 /// `name` is empty. A sticky error also ruins the calling thread's device. A call that releases

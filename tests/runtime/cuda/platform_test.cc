@@ -192,6 +192,24 @@ TEST_CASE("A sticky error answers every fence with the first error, and spares o
   REQUIRE_OK(Replica(executors[1]).Allocate(8));
 }
 
+TEST_CASE("Work that waited for a lost device fails too, and later work does not") {
+  const FreshStandIn fresh;
+  const auto executors = Unwrap(MakeCudaPlatform()->CreateExecutors(2));
+  Replica lost(executors[0]);
+  Replica healthy(executors[1]);
+  const DeviceMemory from = Unwrap(lost.Allocate(8));
+  const DeviceMemory to = Unwrap(healthy.Allocate(8));
+  const auto queue = Unwrap(executors[0]->CreateQueue());
+  const FenceRef filled = PendingFence(*queue, from);
+  stand_in::FailQueuedWork(0);
+  const absl::Status copied = healthy.Run([&](CommandQueue& own) {
+    REQUIRE_OK(own.WaitFor(*filled));
+    return own.CopyFromPeer(lost.executor(), from, to);
+  });
+  REQUIRE_ERROR(copied, kUnavailable, "CUDA device 0 is lost");
+  REQUIRE_OK(healthy.Run([&](CommandQueue& own) { return own.Fill(to, 0); }));
+}
+
 TEST_CASE("A failed query does not end a fence before its commands") {
   const FreshStandIn fresh;
   Replica replica(OneExecutor());

@@ -1,0 +1,18 @@
+# The CUDA back end is part of chorus::compile.
+target_sources(chorus_compile PRIVATE
+  convolution_form.cc cublas.cc cuda_backend.cc fold_kernels.cc gpu_ir.cc graph_step.cc
+  kernel_set.cc kernel_writer.cc libdevice.cc loop_kernels.cc ptx_compiler.cc scatter_kernels.cc
+  sort_kernels.cc)
+target_link_libraries(chorus_compile PRIVATE chorus::cuda)
+target_include_directories(chorus_compile SYSTEM PRIVATE ${CHORUS_CUDA_INCLUDES})
+
+function(define_for source definition)
+  set_property(SOURCE ${source} TARGET_DIRECTORY chorus_compile APPEND PROPERTY
+               COMPILE_DEFINITIONS ${definition})
+endfunction()
+define_for(../hlo_compiler.cc CHORUS_HAS_CUDA)
+define_for(libdevice.cc CHORUS_LIBDEVICE="${CHORUS_LIBDEVICE}")
+if(CHORUS_CUDNN_INCLUDE)
+  target_sources(chorus_compile PRIVATE cudnn.cc)
+  define_for(cuda_backend.cc CHORUS_HAS_CUDNN)
+endif()

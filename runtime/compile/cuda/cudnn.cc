@@ -1,0 +1,289 @@
+#include <cudnn.h>
+
+#include <algorithm>
+#include <deque>
+#include <optional>
+
+#include "chorus/runtime/compile/cuda/convolution_form.h"
+#include "chorus/runtime/compile/cuda/library.h"
+#include "chorus/runtime/core/status.h"
+#include "chorus/runtime/cuda/cuda_executor.h"
+#include "chorus/runtime/cuda/shared_library.h"
+
+namespace chorus::compile {
+namespace {
+
+using enum ElementType;
+using enum PlainConvolution::Direction;
+
+// The target of the calls that stand for convolutions. Their attribute k says which one.
+constexpr std::string_view kTarget = "cuDNN convolution";
+constexpr double kSmallestConvolution = 4096;
+constexpr size_t kWorkspaceLimit = 256 << 20;
+constexpr int kMaxAlgorithms = 16;
+
+// clang-format off
+#define CHORUS_CUDNN_FUNCTIONS(X)                                                                  \
+  X(GetErrorString) X(Create) X(Destroy) X(SetStream)                                              \
+  X(CreateTensorDescriptor) X(SetTensorNdDescriptor) X(DestroyTensorDescriptor)                    \
+  X(CreateFilterDescriptor) X(SetFilterNdDescriptor) X(DestroyFilterDescriptor)                    \
+  X(CreateConvolutionDescriptor) X(SetConvolutionNdDescriptor) X(SetConvolutionGroupCount)         \
+  X(SetConvolutionMathType) X(DestroyConvolutionDescriptor)                                        \
+  X(GetConvolutionForwardAlgorithm_v7) X(GetConvolutionForwardWorkspaceSize)                       \
+  X(GetConvolutionBackwardDataAlgorithm_v7) X(GetConvolutionBackwardDataWorkspaceSize)             \
+  X(GetConvolutionBackwardFilterAlgorithm_v7) X(GetConvolutionBackwardFilterWorkspaceSize)         \
+  X(ConvolutionForward) X(ConvolutionBackwardData) X(ConvolutionBackwardFilter)
+// clang-format on
+
+struct Api {
+  static absl::StatusOr<Api> Open() {
+    CHORUS_ASSIGN_OR_RETURN(auto library,
+                            cuda::SharedLibrary::Open(Cat("libcudnn.so.", CUDNN_MAJOR)));
+    Api api;
+#define CHORUS_BIND(name) library.Bind("cudnn" #name, api.name);
+    CHORUS_CUDNN_FUNCTIONS(CHORUS_BIND)
+#undef CHORUS_BIND
+    CHORUS_RETURN_IF_ERROR(library.status());
+    return api;
+  }
+
+  absl::Status Check(cudnnStatus_t status) const {
+    if (status == CUDNN_STATUS_SUCCESS) return absl::OkStatus();
+    return Internal("cuDNN failed with ", GetErrorString(status));
+  }
+
+#define CHORUS_DECLARE(name) decltype(&cudnn##name) name = nullptr;
+  CHORUS_CUDNN_FUNCTIONS(CHORUS_DECLARE)
+#undef CHORUS_DECLARE
+};
+
+cudnnDataType_t DataType(ElementType type) {
+  return type == kF16    ? CUDNN_DATA_HALF
+         : type == kBF16 ? CUDNN_DATA_BFLOAT16
+         : type == kF32  ? CUDNN_DATA_FLOAT
+                         : CUDNN_DATA_DOUBLE;
+}
+
+std::vector<int> Ints(const hlo::Dims& dims) { return {dims.begin(), dims.end()}; }
+
+// cuDNN lists features second, wherever they are in memory.
+std::vector<int> FeaturesSecond(const hlo::Dims& dims) {
+  std::vector<int> listed = Ints(dims);
+  std::rotate(listed.begin() + 1, listed.end() - 1, listed.end());
+  return listed;
+}
+
+/// A convolution as cuDNN knows it. Once prepared it is only read, so all replicas share it.
+class Convolution {
+ public:
+  Convolution(const Api& api, PlainConvolution plain) : api_(api), plain_(std::move(plain)) {}
+  Convolution(const Convolution&) = delete;
+  ~Convolution() {
+    if (x_ != nullptr) api_.DestroyTensorDescriptor(x_);
+    if (y_ != nullptr) api_.DestroyTensorDescriptor(y_);
+    if (w_ != nullptr) api_.DestroyFilterDescriptor(w_);
+    if (operation_ != nullptr) api_.DestroyConvolutionDescriptor(operation_);
+  }
+
+  const PlainConvolution& plain() const { return plain_; }
+  bool prepared() const { return algorithm_ >= 0; }
+  int64_t workspace_bytes() const { return static_cast<int64_t>(workspace_bytes_); }
+
+  /// Takes the algorithm that cuDNN expects to be the fastest among the deterministic ones.
+  absl::Status Prepare(cudnnHandle_t handle) {
+    CHORUS_RETURN_IF_ERROR(Describe());
+    switch (plain_.direction) {
+      case kForward:
+        return Choose<cudnnConvolutionFwdAlgoPerf_t>(api_.GetConvolutionForwardAlgorithm_v7,
+                                                     api_.GetConvolutionForwardWorkspaceSize,
+                                                     handle, x_, w_, operation_, y_);
+      case kInputGradient:
+        return Choose<cudnnConvolutionBwdDataAlgoPerf_t>(
+            api_.GetConvolutionBackwardDataAlgorithm_v7,
+            api_.GetConvolutionBackwardDataWorkspaceSize, handle, w_, y_, operation_, x_);
+      default:
+        return Choose<cudnnConvolutionBwdFilterAlgoPerf_t>(
+            api_.GetConvolutionBackwardFilterAlgorithm_v7,
+            api_.GetConvolutionBackwardFilterWorkspaceSize, handle, x_, y_, operation_, w_);
+    }
+  }
+
+  absl::Status Run(cudnnHandle_t handle, CUstream stream, const void* a, const void* b,
+                   void* result, DeviceMemory workspace) const {
+    CHORUS_RETURN_IF_ERROR(api_.Check(api_.SetStream(handle, stream)));
+    const auto [one, zero] = OneAndZero(plain_.type);
+    switch (plain_.direction) {
+      case kForward:
+        return api_.Check(
+            api_.ConvolutionForward(handle, one, x_, a, w_, b, operation_,
+                                    static_cast<cudnnConvolutionFwdAlgo_t>(algorithm_),
+                                    workspace.address, workspace.size, zero, y_, result));
+      case kInputGradient:
+        return api_.Check(
+            api_.ConvolutionBackwardData(handle, one, w_, a, y_, b, operation_,
+                                         static_cast<cudnnConvolutionBwdDataAlgo_t>(algorithm_),
+                                         workspace.address, workspace.size, zero, x_, result));
+      default:
+        return api_.Check(
+            api_.ConvolutionBackwardFilter(handle, one, x_, a, y_, b, operation_,
+                                           static_cast<cudnnConvolutionBwdFilterAlgo_t>(algorithm_),
+                                           workspace.address, workspace.size, zero, w_, result));
+    }
+  }
+
+ private:
+  absl::Status DescribeTensor(const hlo::Dims& dims, cudnnTensorDescriptor_t& tensor) const {
+    hlo::Dims strides(dims.size(), 1);
+    for (size_t d = dims.size() - 1; d > 0; --d) strides[d - 1] = strides[d] * dims[d];
+    CHORUS_RETURN_IF_ERROR(api_.Check(api_.CreateTensorDescriptor(&tensor)));
+    return api_.Check(api_.SetTensorNdDescriptor(tensor, DataType(plain_.type), dims.size(),
+                                                 FeaturesSecond(dims).data(),
+                                                 FeaturesSecond(strides).data()));
+  }
+
+  absl::Status Describe() {
+    CHORUS_RETURN_IF_ERROR(DescribeTensor(plain_.x, x_));
+    CHORUS_RETURN_IF_ERROR(DescribeTensor(plain_.y, y_));
+    CHORUS_RETURN_IF_ERROR(api_.Check(api_.CreateFilterDescriptor(&w_)));
+    CHORUS_RETURN_IF_ERROR(
+        api_.Check(api_.SetFilterNdDescriptor(w_, DataType(plain_.type), CUDNN_TENSOR_NHWC,
+                                              plain_.w.size(), FeaturesSecond(plain_.w).data())));
+    CHORUS_RETURN_IF_ERROR(api_.Check(api_.CreateConvolutionDescriptor(&operation_)));
+    CHORUS_RETURN_IF_ERROR(api_.Check(api_.SetConvolutionNdDescriptor(
+        operation_, plain_.stride.size(), Ints(plain_.padding).data(), Ints(plain_.stride).data(),
+        Ints(plain_.dilation).data(), CUDNN_CROSS_CORRELATION,
+        DataType(plain_.type == kF64 ? kF64 : kF32))));
+    CHORUS_RETURN_IF_ERROR(api_.Check(api_.SetConvolutionGroupCount(operation_, plain_.groups)));
+    // The default would round f32 to TF32.
+    return api_.Check(api_.SetConvolutionMathType(
+        operation_, BitWidth(plain_.type) == 16 ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH));
+  }
+
+  template <class Candidate>
+  absl::Status Choose(auto list, auto measure, auto... problem) {
+    Candidate candidates[kMaxAlgorithms];
+    int count = 0;
+    CHORUS_RETURN_IF_ERROR(api_.Check(list(problem..., kMaxAlgorithms, &count, candidates)));
+    for (const Candidate& candidate : std::span(candidates, count)) {
+      if (candidate.status == CUDNN_STATUS_SUCCESS &&
+          candidate.determinism == CUDNN_DETERMINISTIC &&
+          measure(problem..., candidate.algo, &workspace_bytes_) == CUDNN_STATUS_SUCCESS &&
+          workspace_bytes_ <= kWorkspaceLimit) {
+        algorithm_ = candidate.algo;
+        return absl::OkStatus();
+      }
+    }
+    return Unimplemented("cuDNN has no algorithm for this convolution");
+  }
+
+  const Api& api_;
+  const PlainConvolution plain_;
+  cudnnTensorDescriptor_t x_ = nullptr;
+  cudnnTensorDescriptor_t y_ = nullptr;
+  cudnnFilterDescriptor_t w_ = nullptr;
+  cudnnConvolutionDescriptor_t operation_ = nullptr;
+  int algorithm_ = -1;
+  size_t workspace_bytes_ = 0;
+};
+
+class ConvolutionStep final : public Step {
+ public:
+  ConvolutionStep(const hlo::Instruction& call, const plan::Plan& plan,
+                  const Convolution& convolution, const std::vector<cudnnHandle_t>& handles)
+      : Step("library", call.name()),
+        convolution_(convolution),
+        handles_(handles),
+        operands_(OperandSlices(call, plan)),
+        result_(plan.slice(call)),
+        scratch_(plan.scratch(call)) {}
+
+  absl::Status Run(const Frame& frame) const override {
+    return convolution_.Run(handles_[frame.device], cuda::StreamOf(*frame.context.queue),
+                            frame.Address(operands_[0]), frame.Address(operands_[1]),
+                            frame.Address(result_), Workspace(frame, scratch_));
+  }
+  bool capturable() const override { return true; }
+
+ private:
+  const Convolution& convolution_;
+  const std::vector<cudnnHandle_t>& handles_;
+  const Slices operands_;
+  const plan::Slice result_, scratch_;
+};
+
+class Cudnn final : public Library {
+ public:
+  explicit Cudnn(Gpus gpus) : gpus_(std::move(gpus)) {}
+
+  ~Cudnn() override {
+    for (size_t i = 0; i < handles_.size(); ++i) {
+      gpus_[i]->Dispose(
+          [destroy = api_.Destroy, handle = handles_[i]](const auto&) { destroy(handle); });
+    }
+  }
+
+  void Lower(hlo::Instruction& instruction) override {
+    const ElementType type = instruction.shape().type();
+    if (instruction.opcode() != hlo::Opcode::kConvolution || type < kF16 || type > kF64) return;
+    RestateConvolution(
+        &instruction, [&](const PlainConvolution& plain) { return Accept(plain); },
+        [&](const PlainConvolution& plain, Op a, Op b) {
+          return a->parent()->Add(hlo::Opcode::kCustomCall, Shape(type, plain.result()), {a, b},
+                                  {.k = NumberOf(plain), .target = std::string(kTarget)});
+        });
+  }
+
+  bool Claims(const hlo::Instruction& call) const override {
+    return call.opcode() == hlo::Opcode::kCustomCall && call.attributes().target == kTarget &&
+           call.attributes().k < std::ssize(convolutions_);
+  }
+
+  int64_t ScratchBytes(const hlo::Instruction& call) const override {
+    const int64_t bytes = convolutions_[call.attributes().k].workspace_bytes();
+    return bytes == 0 ? 0 : bytes + kWorkspaceAlignment;
+  }
+
+  StepPtr MakeStep(const hlo::Instruction& call, const plan::Plan& plan) const override {
+    return std::make_unique<ConvolutionStep>(call, plan, convolutions_[call.attributes().k],
+                                             handles_);
+  }
+
+ private:
+  int64_t NumberOf(const PlainConvolution& plain) const {
+    return std::ranges::find(convolutions_, plain, &Convolution::plain) - convolutions_.begin();
+  }
+
+  bool Accept(const PlainConvolution& plain) {
+    const double work = static_cast<double>(Product(plain.y)) * Product(plain.w) / plain.w[0];
+    if (work < kSmallestConvolution) return false;
+    if (!usable_.has_value()) usable_ = Start().ok();
+    if (!*usable_) return false;
+    if (NumberOf(plain) == std::ssize(convolutions_)) {
+      Convolution& added = convolutions_.emplace_back(api_, plain);
+      gpus_[0]->context()->Run([&] { return added.Prepare(handles_[0]); }).IgnoreError();
+    }
+    return convolutions_[NumberOf(plain)].prepared();
+  }
+
+  absl::Status Start() {
+    CHORUS_ASSIGN_OR_RETURN(api_, Api::Open());
+    for (const auto& gpu : gpus_) {
+      cudnnHandle_t handle = nullptr;
+      CHORUS_RETURN_IF_ERROR(gpu->context()->Run([&] { return api_.Check(api_.Create(&handle)); }));
+      handles_.push_back(handle);
+    }
+    return absl::OkStatus();
+  }
+
+  const Gpus gpus_;
+  Api api_;
+  std::optional<bool> usable_;
+  std::vector<cudnnHandle_t> handles_;  // By device.
+  std::deque<Convolution> convolutions_;
+};
+
+}  // namespace
+
+std::unique_ptr<Library> MakeCudnn(Gpus gpus) { return std::make_unique<Cudnn>(std::move(gpus)); }
+
+}  // namespace chorus::compile

@@ -1,0 +1,117 @@
+#include "chorus/runtime/compile/cuda/kernel_set.h"
+
+#include <absl/container/inlined_vector.h>
+
+#include <algorithm>
+#include <limits>
+#include <thread>
+
+#include "chorus/runtime/compile/cuda/ptx_compiler.h"
+#include "chorus/runtime/compile/parallel.h"
+#include "chorus/runtime/core/status.h"
+
+namespace chorus::compile {
+namespace {
+
+constexpr size_t kMaxBuffers = 4094;
+
+struct KernelLaunch {
+  size_t kernel;
+  cuda::LaunchSize size;
+  Slices buffers;
+  int64_t number;
+};
+
+class KernelStep final : public Step {
+ public:
+  KernelStep(std::string name, const KernelSet& kernels, std::vector<KernelLaunch> launches)
+      : Step("kernel", std::move(name)), kernels_(kernels), launches_(std::move(launches)) {}
+
+  absl::Status Run(const Frame& frame) const override {
+    for (const KernelLaunch& launch : launches_) {
+      absl::InlinedVector<std::byte*, 64> addresses;
+      absl::InlinedVector<void*, 65> arguments;
+      for (const plan::Slice& buffer : launch.buffers) addresses.push_back(frame.Address(buffer));
+      for (std::byte*& address : addresses) arguments.push_back(&address);
+      int64_t number = launch.number;
+      arguments.push_back(&number);
+      CHORUS_RETURN_IF_ERROR(cuda::Launch(*frame.context.queue,
+                                          kernels_.function(launch.kernel, frame.device),
+                                          launch.size, arguments.data()));
+    }
+    return absl::OkStatus();
+  }
+  bool capturable() const override { return true; }
+
+ private:
+  const KernelSet& kernels_;
+  const std::vector<KernelLaunch> launches_;
+};
+
+std::string TextOf(const Builder& code) {
+  char* printed = LLVMPrintModuleToString(code.module());
+  std::string text = printed;
+  LLVMDisposeMessage(printed);
+  return text;
+}
+
+}  // namespace
+
+absl::StatusOr<StepPtr> KernelSet::MakeStep(std::string name, std::vector<WrittenKernel> kernels) {
+  std::vector<KernelLaunch> launches;
+  for (WrittenKernel& kernel : kernels) {
+    if (kernel.buffers.size() > kMaxBuffers ||
+        kernel.blocks > std::numeric_limits<int32_t>::max()) {
+      return ResourceExhausted(name, " has too many operands or elements for one CUDA kernel");
+    }
+    const auto [entry, added] = by_text_.emplace(TextOf(*kernel.code), kernels_.size());
+    if (added) kernels_.push_back({name, std::move(kernel.code), &entry->first});
+    launches.push_back(
+        {entry->second,
+         {static_cast<uint32_t>(kernel.blocks), static_cast<uint32_t>(kernel.threads)},
+         std::move(kernel.buffers),
+         kernel.number});
+  }
+  return std::make_unique<KernelStep>(std::move(name), *this, std::move(launches));
+}
+
+absl::Status KernelSet::Load(const KernelCache& cache, const Cancellation* cancellation) {
+  std::vector<absl::Status> statuses(kernels_.size());
+  const int threads = static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
+  ParallelFor(static_cast<int>(kernels_.size()), threads, [&](int i) {
+    if (cancellation != nullptr && cancellation->cancelled()) {
+      statuses[i] = cancellation->status();
+    } else {
+      statuses[i] = WithContext(Load(kernels_[i], cache), kernels_[i].name);
+    }
+    kernels_[i].code.reset();
+  });
+  by_text_.clear();
+  for (const absl::Status& status : statuses) CHORUS_RETURN_IF_ERROR(status);
+  return absl::OkStatus();
+}
+
+absl::Status KernelSet::Load(Kernel& kernel, const KernelCache& cache) const {
+  int architecture = std::numeric_limits<int>::max();
+  for (const auto& gpu : gpus_)
+    architecture = std::min(architecture, gpu->properties().architecture);
+  const std::string key = KernelCache::Key({DescribePtxTarget(architecture), *kernel.text});
+  std::optional<std::string> ptx = cache.Find(key);
+  if (!ptx) {
+    CHORUS_ASSIGN_OR_RETURN(ptx, CompileToPtx(kernel.code->module(), architecture));
+    cache.Store(key, *ptx);
+  }
+  for (size_t device = 0; device < gpus_.size(); ++device) {
+    const size_t first = std::ranges::find(gpus_, gpus_[device]) - gpus_.begin();
+    CUfunction function = first < device ? kernel.functions[first] : nullptr;
+    if (function == nullptr) {
+      CHORUS_ASSIGN_OR_RETURN(kernel.modules.emplace_back(),
+                              cuda::Module::Load(gpus_[device], *ptx));
+      CHORUS_ASSIGN_OR_RETURN(function, kernel.modules.back()->Kernel(kKernelName));
+    }
+    kernel.functions.push_back(function);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace chorus::compile

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "chorus/runtime/compile/cuda/kernel_writer.h"
+#include "chorus/runtime/compile/kernel_cache.h"
+#include "chorus/runtime/compile/steps/step.h"
+#include "chorus/runtime/cuda/module.h"
+
+namespace chorus::compile {
+
+/// The GPU of each of CompileTarget::executors.
+using Gpus = std::vector<std::shared_ptr<cuda::Gpu>>;
+
+/// The generated kernels of one program. Identical ones are compiled once.
+class KernelSet {
+ public:
+  explicit KernelSet(Gpus gpus) : gpus_(std::move(gpus)) {}
+
+  /// The step that launches `kernels` in order. It may run after Load(), while this set lives.
+  absl::StatusOr<StepPtr> MakeStep(std::string name, std::vector<WrittenKernel> kernels);
+  /// Compiles the kernels in parallel, and loads each completely on every GPU.
+  absl::Status Load(const KernelCache& cache, const Cancellation* cancellation);
+
+  CUfunction function(size_t kernel, int device) const {
+    return kernels_[kernel].functions[device];
+  }
+
+ private:
+  struct Kernel {
+    std::string name;
+    // Until Load().
+    std::unique_ptr<Builder> code;
+    const std::string* text;
+    std::vector<std::unique_ptr<cuda::Module>> modules;
+    std::vector<CUfunction> functions;  // By device.
+  };
+
+  absl::Status Load(Kernel& kernel, const KernelCache& cache) const;
+
+  const Gpus gpus_;
+  std::vector<Kernel> kernels_;
+  std::unordered_map<std::string, size_t> by_text_;
+};
+
+}  // namespace chorus::compile

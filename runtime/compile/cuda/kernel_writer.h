@@ -1,0 +1,74 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "chorus/runtime/compile/index/affine.h"
+#include "chorus/runtime/compile/ir/builder.h"
+#include "chorus/runtime/plan/plan.h"
+
+namespace chorus::compile {
+
+/// Even a kernel that takes all 255 registers can be launched with this many.
+inline constexpr int64_t kBlockThreads = 256;
+/// Roughly what it takes to keep a large GPU busy.
+inline constexpr int64_t kEnoughThreads = 1 << 16;
+/// The name of the kernel in each module.
+inline constexpr char kKernelName[] = "kernel";
+
+using Slices = std::vector<plan::Slice>;
+
+inline int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+/// A kernel in IR, and one launch of it. It takes a pointer for each buffer, and then `number`.
+struct WrittenKernel {
+  std::unique_ptr<Builder> code;
+  int64_t blocks = 1;
+  int64_t threads = 1;
+  Slices buffers;
+  int64_t number = 0;
+};
+
+/// Collects the kernels that carry out one instruction, in the order of their launches.
+class KernelWriter {
+ public:
+  struct Arguments {
+    Slices reads, writes;
+    /// Kernels that differ only in this are compiled once.
+    int64_t number = 0;
+  };
+  struct Parameters {
+    Builder& builder;
+    Values reads, writes;
+    Value number;
+  };
+
+  KernelWriter(const hlo::Instruction& instruction, const plan::Plan& plan);
+
+  const hlo::Instruction& instruction() const { return instruction_; }
+  const Slices& operands() const { return operands_; }
+  const Slices& results() const { return results_; }
+  /// The next part of the instruction's scratch. It takes ScratchPart(bytes).
+  plan::Slice TakeScratch(int64_t bytes);
+  static int64_t ScratchPart(int64_t bytes) { return CeilDivide(bytes, 64) * 64; }
+
+  /// Adds a kernel of `blocks` whole blocks.
+  void AddBlocks(int64_t blocks, const Arguments& arguments,
+                 absl::FunctionRef<void(const Parameters&)> body);
+  /// Adds a kernel with one thread for each `item` below `count`, an i64; or none if that is zero.
+  void AddItems(int64_t count, const Arguments& arguments,
+                absl::FunctionRef<void(const Parameters&, Value item)> body);
+
+  std::vector<WrittenKernel> Take() { return std::move(kernels_); }
+
+ private:
+  const hlo::Instruction& instruction_;
+  Slices operands_, results_;
+  plan::Slice scratch_;
+  std::vector<WrittenKernel> kernels_;
+};
+
+}  // namespace chorus::compile

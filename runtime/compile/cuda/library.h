@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "chorus/runtime/compile/cuda/kernel_set.h"
+
+namespace chorus::compile {
+
+/// One of NVIDIA's libraries, for one program. It is loaded when the first instruction is worth it.
+/// If that fails, instructions stay as they are and get generated kernels.
+class Library {
+ public:
+  virtual ~Library() = default;
+
+  /// If the library can take `instruction`, rewrites it into a form that it Claims.
+  virtual void Lower(hlo::Instruction& instruction) = 0;
+  virtual bool Claims(const hlo::Instruction& instruction) const = 0;
+  virtual int64_t ScratchBytes(const hlo::Instruction& claimed) const = 0;
+  /// The library must outlive the step.
+  virtual StepPtr MakeStep(const hlo::Instruction& claimed, const plan::Plan& plan) const = 0;
+};
+
+/// For products of matrices.
+std::unique_ptr<Library> MakeCublas(Gpus gpus);
+/// For convolutions and their gradients. Only in a build that defines CHORUS_HAS_CUDNN.
+std::unique_ptr<Library> MakeCudnn(Gpus gpus);
+
+/// The libraries want more alignment than a plan gives, so scratch is this much larger.
+inline constexpr int64_t kWorkspaceAlignment = 256;
+
+inline DeviceMemory Workspace(const Frame& frame, const plan::Slice& scratch) {
+  if (scratch.size == 0) return {};
+  const auto skip = -reinterpret_cast<uintptr_t>(frame.Address(scratch)) % kWorkspaceAlignment;
+  return frame.Memory(scratch).Slice(static_cast<int64_t>(skip),
+                                     scratch.size - kWorkspaceAlignment);
+}
+
+/// The factors 1 and 0 of "alpha * result + beta * previous", in the type that sums `type`.
+inline std::pair<const void*, const void*> OneAndZero(ElementType type) {
+  static constexpr float kFloats[] = {1, 0};
+  static constexpr double kDoubles[] = {1, 0};
+  if (type == ElementType::kF64) return {&kDoubles[0], &kDoubles[1]};
+  return {&kFloats[0], &kFloats[1]};
+}
+
+}  // namespace chorus::compile
