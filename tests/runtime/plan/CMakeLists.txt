@@ -3,6 +3,11 @@ chorus_test(plan
           report_test.cc
   LIBS chorus::plan)
 
+if(CHORUS_COMPILER)
+  chorus_test(plan_execution SOURCES execution_test.cc random_program.cc
+    LIBS chorus_test_rig chorus::compile chorus::plan)
+endif()
+
 find_package(benchmark REQUIRED)
 add_executable(plan_benchmark plan_benchmark.cc)
 chorus_configure(plan_benchmark)
