@@ -34,6 +34,8 @@ function(chorus_configure target)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>"
     "$<$<COMPILE_LANGUAGE:CXX>:-Wno-missing-field-initializers;-fno-semantic-interposition>"
     "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${CHORUS_WERROR}>>:-Werror>"
+    # Clang 19 blames std::stable_sort's callers for a deprecated call inside libstdc++ 12.
+    "$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-deprecated-declarations>"
     # GCC 12 reports overlap in correct std::string concatenations (GCC bug 105651).
     "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
   if(CHORUS_SANITIZE)

@@ -17,6 +17,7 @@ namespace chorus::hlo {
 namespace {
 
 constexpr int64_t kMaxParameters = 1 << 20;
+constexpr int64_t kMaxGroupBytes = 256 << 20;
 constexpr size_t kMaxAttributes = 64;
 
 template <class T>
@@ -144,7 +145,10 @@ class Parser {
         in_.FailAt(offset, Cat(shape.ToString(), " has no element ", Braced(path)));
         return {0, 0};
       }
-      for (int64_t i = 0; i < index; ++i) first += elements[i].leaf_count();
+      Dims& offsets = leaf_offsets_[&elements];
+      for (int64_t i = std::ssize(offsets); i <= index; ++i)
+        offsets.push_back(i == 0 ? 0 : offsets.back() + elements[i - 1].leaf_count());
+      first += offsets[index];
       at = &elements[index];
     }
     return {first, at->leaf_count()};
@@ -413,6 +417,10 @@ class Parser {
     if (!instructions_.emplace(name, instruction).second) {
       in_.FailAt(start, Cat("the instruction '", name, "' is defined twice"));
     }
+    for (const Dims& group : instruction->attributes().collective.replica_groups)
+      group_bytes_ += static_cast<int64_t>(sizeof group + group.size() * sizeof group[0]);
+    if (group_bytes_ > kMaxGroupBytes)
+      in_.FailAt(start, "the module's replica groups expand to over 256 MiB, which is the limit");
     if (module_->instruction_id_limit() > kMaxInstructions) {
       in_.FailAt(start, Cat("the module is over the limit of ", kMaxInstructions, " instructions"));
     }
@@ -429,6 +437,9 @@ class Parser {
   ByName<Instruction> instructions_;     // Of the computation being read.
   std::vector<std::string_view> given_;  // The attributes of the line being read.
   std::vector<AliasText> aliases_, donors_;
+  // For the tuples that aliases name, the first leaf of each element.
+  std::unordered_map<const std::vector<Shape>*, Dims> leaf_offsets_;
+  int64_t group_bytes_ = 0;
   std::unordered_map<int64_t, std::string> files_;
   std::unordered_map<int64_t, Location> locations_, frames_;
 };

@@ -223,16 +223,20 @@ Shape Scanner::WithLayout(const Shape& array, bool before_braces) {
   return laid_out;
 }
 
+Shape Scanner::Shared(size_t start, const Shape& shape) {
+  return shapes_.try_emplace(text_.substr(start, at_ - start), shape).first->second;
+}
+
 Shape Scanner::NestedShape(int depth, bool before_braces) {
+  const size_t start = Offset();
   if (Peek() == '(') {
     if (depth >= Shape::kMaxNesting) {
       Fail(Cat("tuples nest more than ", Shape::kMaxNesting, " deep, which is the limit"));
     }
     std::vector<Shape> elements;
     List("()", [&] { elements.push_back(NestedShape(depth + 1, false)); });
-    return Shape::Tuple(std::move(elements));
+    return Shared(start, Shape::Tuple(std::move(elements)));
   }
-  const size_t start = at_;
   // b(f32[8]) is an array that custom calls update in place, which their aliasing also says.
   if (depth < Shape::kMaxNesting && Accept("b(")) {
     const Shape array = NestedShape(depth + 1, false);
@@ -262,7 +266,7 @@ Shape Scanner::NestedShape(int depth, bool before_braces) {
   if (!ok()) return {};
   Shape shape(*type, std::move(dims));
   for (const int64_t dim : dynamic) shape = shape.WithDynamicDim(static_cast<int>(dim));
-  return WithLayout(shape, before_braces);
+  return Shared(start, WithLayout(shape, before_braces));
 }
 
 Shape Scanner::ReadShape(bool before_braces) {

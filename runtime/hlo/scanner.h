@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 
 #include "chorus/runtime/core/shape.h"
 #include "chorus/runtime/hlo/module.h"
@@ -70,12 +71,16 @@ class Scanner {
 
  private:
   void SkipString();
+  /// The first shape that had the text from `start` up to here.
+  Shape Shared(size_t start, const Shape& shape);
   Shape NestedShape(int depth, bool before_braces);
   Shape WithLayout(const Shape& array, bool before_braces);
 
   std::string_view text_;
   size_t at_ = 0;
   absl::Status status_;
+  // By their text. Sharing them keeps a large module compact.
+  std::unordered_map<std::string_view, Shape> shapes_;
   // The latest answer of PositionOf.
   size_t counted_ = 0, line_start_ = 0;
   int line_ = 1;

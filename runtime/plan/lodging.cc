@@ -39,7 +39,7 @@ class Inn {
     const int64_t work = WorkFor(budget, guests_.size()) / 4;
     constexpr int kRounds = 32;
     const int64_t first_round_work = work + 1'000'000 + 1'000 * std::ssize(guests_);
-    Occupancy occupancy(steps_);
+    Occupancy occupancy(hulls_, steps_);
     std::vector<double> weights(sizes_.begin(), sizes_.end());
     std::vector<int> order(guests_.size());
     std::iota(order.begin(), order.end(), 0);

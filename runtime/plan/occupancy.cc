@@ -42,42 +42,54 @@ std::vector<int64_t> Sections::Loads() const {
   return loads;
 }
 
-Occupancy::Occupancy(int times)
-    : leaves_(static_cast<int>(std::bit_ceil(static_cast<unsigned>(times)))), nodes_(2 * leaves_) {}
+// Visits the highest nodes that lie within the block's life, and their ancestors.
+template <class Whole, class Partial>
+void Occupancy::ForEachNode(const Block& block, Whole whole, Partial partial) {
+  const int64_t first = block.lower + leaves_, end = block.upper + leaves_;
+  for (int64_t left = first, right = end; left < right; left /= 2, right /= 2) {
+    if (left % 2 == 1) whole(left++);
+    if (right % 2 == 1) whole(--right);
+  }
+  for (int level = 1; (first >> level) > 0; ++level) {
+    const int64_t left = first >> level, right = (end - 1) >> level;
+    const bool cuts_left = left << level != first, cuts_right = (right + 1) << level != end;
+    if (cuts_left) partial(left);
+    if (cuts_right && !(cuts_left && left == right)) partial(right);
+  }
+}
+
+Occupancy::Occupancy(std::span<const Block> blocks, int times)
+    : leaves_(static_cast<int>(std::bit_ceil(static_cast<unsigned>(times)))),
+      nodes_(2 * leaves_),
+      asked_(nodes_.size()),
+      taken_(nodes_.size()),
+      node_work_(std::clamp(leaves_ / 1024, 5, 60)) {
+  for (const Block& block : blocks) {
+    ForEachNode(block, [&](int64_t node) { asked_[node] = true; }, [](int64_t) {});
+  }
+}
 
 void Occupancy::Clear() {
   for (Node& node : nodes_) {
     node.always.clear();
     node.ever.clear();
   }
-  work_ += std::ssize(nodes_);
-}
-
-// Visits the highest nodes that lie within the block's life, and their ancestors.
-template <class Whole, class Partial>
-void Occupancy::ForEachNode(const Block& block, Whole whole, Partial partial) {
-  const int64_t first = block.lower + leaves_, end = block.upper + leaves_;
-  for (int64_t left = first, right = end; left < right; left /= 2, right /= 2) {
-    if (left % 2 == 1) whole(nodes_[left++]);
-    if (right % 2 == 1) whole(nodes_[--right]);
-  }
-  for (int level = 1; (first >> level) > 0; ++level) {
-    const int64_t left = first >> level, right = (end - 1) >> level;
-    const bool cuts_left = left << level != first, cuts_right = (right + 1) << level != end;
-    if (cuts_left) partial(nodes_[left]);
-    if (cuts_right && !(cuts_left && left == right)) partial(nodes_[right]);
-  }
+  work_ += 3 * std::ssize(nodes_);
 }
 
 int64_t Occupancy::Find(const Block& block, Fit fit, int64_t from) {
   cursors_.clear();
   const auto watch = [&](const std::vector<Range>& ranges) {
+    work_ += node_work_;
     const Range *at = ranges.data(), *end = at + ranges.size();
     if (from > 0) at = std::ranges::upper_bound(at, end, from, {}, &Range::end);
     if (at != end) cursors_.push_back({at, end});
   };
   ForEachNode(
-      block, [&](Node& node) { watch(node.ever); }, [&](Node& node) { watch(node.always); });
+      block, [&](int64_t node) { watch(nodes_[node].ever); },
+      [&](int64_t node) {
+        if (taken_[node]) watch(nodes_[node].always);
+      });
 
   int64_t offset = from, best = -1, best_gap = INT64_MAX;
   if (fit == Fit::kOnTop) {
@@ -114,7 +126,7 @@ int64_t Occupancy::Find(const Block& block, Fit fit, int64_t from) {
 
 void Occupancy::Add(std::vector<Range>& ranges, Range range) {
   const auto first = std::ranges::lower_bound(ranges, range.start, {}, &Range::end);
-  work_ += 25;
+  work_ += 20 + node_work_;
   if (first == ranges.end() || first->start > range.end) {
     work_ += (ranges.end() - first) / 4;
     ranges.insert(first, range);
@@ -128,11 +140,16 @@ void Occupancy::Add(std::vector<Range>& ranges, Range range) {
 
 void Occupancy::Take(const Block& block, int64_t offset) {
   const Range range = {offset, offset + block.size};
-  const auto whole = [&](Node& node) {
-    Add(node.always, range);
-    Add(node.ever, range);
+  const auto partial = [&](int64_t node) {
+    if (asked_[node]) Add(nodes_[node].ever, range);
   };
-  ForEachNode(block, whole, [&](Node& node) { Add(node.ever, range); });
+  const auto whole = [&](int64_t node) {
+    partial(node);
+    if (node >= leaves_) return;
+    taken_[node] = true;
+    Add(nodes_[node].always, range);
+  };
+  ForEachNode(block, whole, partial);
 }
 
 }  // namespace chorus::plan

@@ -27,7 +27,8 @@ class Occupancy {
  public:
   enum class Fit : uint8_t { kLowest, kTightest, kOnTop };
 
-  explicit Occupancy(int times);
+  /// Find() may be asked only about the lifetimes of `blocks`.
+  Occupancy(std::span<const Block> blocks, int times);
 
   /// The start of a gap that holds `block` throughout its life, or else the top of all that is
   /// in its way. Nothing below `from` is considered.
@@ -56,6 +57,10 @@ class Occupancy {
 
   int leaves_;
   std::vector<Node> nodes_;
+  // Whether a node is part of any lifetime that Find() is asked about, or that is taken.
+  std::vector<bool> asked_, taken_;
+  // The work to reach a node, which grows as the tree outgrows the caches.
+  int64_t node_work_;
   std::vector<Cursor> cursors_;
   int64_t work_ = 0;
 };

@@ -50,7 +50,7 @@ class Packer {
   Packer(Problem& problem, uint64_t seed)
       : problem_(problem),
         blocks_(problem.sections.blocks),
-        occupancy_(problem.sections.count),
+        occupancy_(blocks_, problem.sections.count),
         order_(blocks_.size()),
         offsets_(blocks_.size()),
         random_(seed) {}
@@ -111,10 +111,12 @@ class Packer {
     Sort(keys);
   }
   void Sort(const std::vector<double>& keys) {
-    std::iota(order_.begin(), order_.end(), 0);
-    std::ranges::sort(order_, std::greater(), [&](int i) {
-      return std::tuple(keys[i], blocks_[i].size, blocks_[i].upper - blocks_[i].lower, -i);
-    });
+    std::vector<std::tuple<double, int64_t, int, int>> rows;
+    rows.reserve(keys.size());
+    for (int i = 0; i < std::ssize(keys); ++i)
+      rows.emplace_back(-keys[i], -blocks_[i].size, blocks_[i].lower - blocks_[i].upper, i);
+    std::ranges::sort(rows);
+    for (size_t rank = 0; rank < rows.size(); ++rank) order_[rank] = std::get<3>(rows[rank]);
     work_ += 100 * std::ssize(order_);
   }
 

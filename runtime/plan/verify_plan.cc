@@ -138,6 +138,13 @@ class PlanVerifier {
     return Fault(to, "it is not in the memory of what it is given");
   }
 
+  int64_t FirstLeaf(const Instruction& tuple, int64_t element) {
+    std::vector<int64_t>& firsts = first_leaves_.try_emplace(&tuple, 1, 0).first->second;
+    while (std::ssize(firsts) <= element)
+      firsts.push_back(firsts.back() + tuple.shape().elements()[firsts.size() - 1].leaf_count());
+    return firsts[element];
+  }
+
   absl::Status Rename(const Instruction& it) {
     std::vector<Slice> slices;
     std::vector<int64_t>& made = made_[it.id()];
@@ -145,8 +152,7 @@ class PlanVerifier {
     for (const Instruction* operand : it.operands()) {
       int64_t first = 0, count = operand->shape().leaf_count();
       if (it.opcode() == Opcode::kGetTupleElement) {
-        for (int i = 0; i < it.tuple_index(); ++i)
-          first += operand->shape().elements()[i].leaf_count();
+        first = FirstLeaf(*operand, it.tuple_index());
         count = it.shape().leaf_count();
       }
       std::copy_n(plan_.slices(*operand).begin() + first, count, std::back_inserter(slices));
@@ -260,6 +266,7 @@ class PlanVerifier {
   // By instruction id.
   std::vector<std::vector<int64_t>> made_;
   std::vector<bool> ran_;
+  std::map<const Instruction*, std::vector<int64_t>> first_leaves_;
   int64_t clock_ = 0;
 };
 

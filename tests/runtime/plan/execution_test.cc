@@ -66,6 +66,18 @@ TEST_CASE("the allocator peaks at the planned bytes") {
   CHECK(PeakOfRun(text) == planned.total_bytes - planned.constants.bytes);
 }
 
+TEST_CASE("a temporary is allocated in the memory space that its shape names") {
+  Rig rig(With({}));
+  const std::string text = R"(ENTRY e {
+    x = f32[256,256] parameter(0)
+    a = f32[256,256]{1,0:S(2)} dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+    ROOT b = f32[256,256] dot(a, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+  })";
+  const Literal zeros = Unwrap(Literal::Zeros(Shape::Of<float>({256, 256})));
+  CHECK(rig.Get(rig.Run(rig.Load(text), {rig.Put(zeros)})) == zeros);
+  CHECK(rig.Must(GetStatistics{}).replicas[0].unified_memory.peak_bytes == 4 * 256 * 256);
+}
+
 TEST_CASE("a donated array that is updated, read in a loop and updated again is never copied") {
   const std::string text = R"(HloModule m, input_output_alias={{}: (0, {})}
     plus { a = u32[] parameter(0)  b = u32[] parameter(1)  ROOT c = u32[] add(a, b) }

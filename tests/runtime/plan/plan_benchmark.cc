@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_replace.h>
 #include <benchmark/benchmark.h>
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <random>
@@ -84,6 +85,10 @@ std::string Tangle(int64_t instructions) {
 void ParseAndPlan(benchmark::State& state, std::string (*write)(int64_t)) {
   const std::string text = write(state.range(0));
   for (auto turn : state) {
+    // Each size starts from fresh pages, as a process would.
+    state.PauseTiming();
+    malloc_trim(0);
+    state.ResumeTiming();
     const auto module = hlo::Parse(text);
     const auto plan = module.ok() ? plan::MakePlan(**module) : module.status();
     if (!plan.ok()) return state.SkipWithError(plan.status().ToString().c_str());
