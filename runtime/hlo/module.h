@@ -91,6 +91,8 @@ class Instruction {
   const Attributes& attributes() const { return *attributes_; }
   /// Clones share their attributes until this is called, so do not keep the reference.
   Attributes& mutable_attributes();
+  /// Takes the attributes of `other`, without a copy.
+  void ShareAttributesOf(const Instruction& other) { attributes_ = other.attributes_; }
   const Dims& dimensions() const { return attributes_->dimensions; }
   int64_t parameter_number() const { return number_; }
   int64_t tuple_index() const { return number_; }

@@ -384,6 +384,20 @@ class Parser {
     return true;
   }
 
+  // Attributes are large and mostly repeat those of a recent instruction with the same opcode.
+  void ShareAttributes(Instruction& instruction) {
+    constexpr size_t kRemembered = 8;
+    if (given_.empty()) return;
+    std::vector<const Instruction*>& recent = recent_[instruction.opcode()];
+    for (const Instruction* other : recent) {
+      if (&other->attributes() == &instruction.attributes()) return;
+      if (other->attributes() == instruction.attributes())
+        return instruction.ShareAttributesOf(*other);
+    }
+    if (recent.size() == kRemembered) recent.pop_back();
+    recent.insert(recent.begin(), &instruction);
+  }
+
   Instruction* ReadInstruction(Computation& computation) {
     const size_t start = in_.Offset();
     const Position position = in_.PositionOf(start);
@@ -409,6 +423,7 @@ class Parser {
     ReadAttributes(
         [&](std::string_view key) { return ReadInstructionAttribute(key, *instruction); },
         [&]() -> auto& { return instruction->mutable_attributes().other; });
+    ShareAttributes(*instruction);
     std::string_view missing = MissingAttribute(opcode, given_);
     if (opcode == Opcode::kGetTupleElement && std::ranges::count(given_, "index") == 0) {
       missing = "index";
@@ -439,6 +454,7 @@ class Parser {
   std::vector<AliasText> aliases_, donors_;
   // For the tuples that aliases name, the first leaf of each element.
   std::unordered_map<const std::vector<Shape>*, Dims> leaf_offsets_;
+  std::unordered_map<Opcode, std::vector<const Instruction*>> recent_;
   int64_t group_bytes_ = 0;
   std::unordered_map<int64_t, std::string> files_;
   std::unordered_map<int64_t, Location> locations_, frames_;

@@ -15,7 +15,7 @@ using hlo::Instruction;
 
 class Arranger {
  public:
-  Arranger(const std::vector<Computation*>& computations, const CallingConventions& conventions,
+  Arranger(const std::vector<Computation*>& computations, CallingConventions& conventions,
            const Options& options)
       : module_(*computations.back()->parent()),
         conventions_(conventions),
@@ -31,44 +31,48 @@ class Arranger {
   void Arrange(Computation& computation) {
     const Contract& contract = conventions_.ContractOf(computation);
     const Ordering ordering = options_.ordering(computation);
-    Dataflow flow = conventions_.Analyze(computation);
+    const Dataflow& flow = conventions_.FlowOf(computation);
     std::optional<StepGraph> graph;
-    const auto refresh = [&] {
-      graph.reset();
-      flow = conventions_.Analyze(computation);
-    };
+
     if (ordering != Ordering::kAsWritten) {
       graph = BuildStepGraph(flow, contract, options_, peaks_);
-      if (!std::ranges::is_sorted(graph->written_order)) {
-        Reorder(flow, graph->written_order);
-        refresh();
-      }
+      if (Reorder(computation, flow.order(), graph->written_order)) graph.reset();
     }
     const std::vector<const Instruction*> copies = InsertCopies(flow, contract, options_);
     for (const Instruction* copy : copies) copies_.bytes += options_.size(copy->shape());
     copies_.count += std::ssize(copies);
+    if (!copies.empty()) {
+      graph.reset();
+      conventions_.Reanalyze(computation);
+    }
     if (ordering == Ordering::kAsWritten) return;
-    if (!copies.empty()) refresh();
     if (ordering == Ordering::kDependencies) return OrderOverwrites(flow, contract, options_);
 
     if (!graph) graph = BuildStepGraph(flow, contract, options_, peaks_);
     const std::vector<Schedule> schedules = ProposeSchedules(flow, *graph);
-    const Schedule& best = &computation == module_.entry() ? Try(flow, schedules) : schedules[0];
+    const std::vector<Instruction*> nodes = flow.order();
+    const Schedule& best = &computation == module_.entry() ? Try(nodes, schedules) : schedules[0];
     peaks_[computation.id()] = best.peak;
-    Reorder(flow, best.order);
+    Reorder(computation, nodes, best.order);
   }
 
  private:
-  static void Reorder(const Dataflow& flow, const std::vector<int>& indices) {
+  // False if that is its order already.
+  bool Reorder(Computation& computation, const std::vector<Instruction*>& nodes,
+               const std::vector<int>& indices) {
     std::vector<Instruction*> order;
     order.reserve(indices.size());
-    for (const int index : indices) order.push_back(flow.order()[index]);
-    flow.computation().SetOrder(order);
+    for (const int index : indices) order.push_back(nodes[index]);
+    if (order == conventions_.FlowOf(computation).order()) return false;
+    computation.SetOrder(order);
+    conventions_.Reanalyze(computation);
+    return true;
   }
 
   // The scheduler's estimates know nothing of sharing, so the entry's best schedules are measured:
   // all of them in a small module, and only as many as are cheap in a large one.
-  const Schedule& Try(const Dataflow& flow, const std::vector<Schedule>& schedules) const {
+  const Schedule& Try(const std::vector<Instruction*>& nodes,
+                      const std::vector<Schedule>& schedules) {
     constexpr size_t kInstructionsToMeasure = 20'000;
     const size_t count = std::min(schedules.size(), kInstructionsToMeasure / instructions_);
     if (count < 2 || !options_.reuse) return schedules[0];
@@ -77,7 +81,7 @@ class Arranger {
     size_t best = 0;
     int64_t least = INT64_MAX;
     for (size_t i = 0; i < count && least > 0; ++i) {
-      Reorder(flow, schedules[i].order);
+      Reorder(*module_.entry(), nodes, schedules[i].order);
       const Buffers buffers = FindBuffers(module_, conventions_, options_);
       std::vector<Lodging> lodgings(buffers.buffers.size());
       int64_t peak = 0;
@@ -91,7 +95,7 @@ class Arranger {
   }
 
   hlo::Module& module_;
-  const CallingConventions& conventions_;
+  CallingConventions& conventions_;
   const Options& options_;
   std::vector<int64_t> peaks_;  // By computation id.
   size_t instructions_ = 0;
@@ -101,7 +105,7 @@ class Arranger {
 }  // namespace
 
 Statistics::Total Arrange(const std::vector<Computation*>& computations,
-                          const CallingConventions& conventions, const Options& options) {
+                          CallingConventions& conventions, const Options& options) {
   Arranger arranger(computations, conventions, options);
   for (Computation* computation : computations) arranger.Arrange(*computation);
   return arranger.copies();

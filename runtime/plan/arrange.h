@@ -9,6 +9,6 @@ namespace chorus::plan {
 /// Gives each of `computations`, which are from SeparateCallees, its copies and its order. Returns
 /// the copies.
 Statistics::Total Arrange(const std::vector<hlo::Computation*>& computations,
-                          const CallingConventions& conventions, const Options& options);
+                          CallingConventions& conventions, const Options& options);
 
 }  // namespace chorus::plan

@@ -91,8 +91,10 @@ class BufferFinder {
 
   // Goes backwards, so that chains grow from results, whose memory costs nothing.
   void ShareWithOperands() {
+    scope_of_.resize(
+        timeline_.scopes().front().flow.computation().parent()->computation_id_limit());
     for (const Timeline::Scope& scope : timeline_.scopes()) {
-      scope_of_[&scope.flow.computation()] = &scope;
+      scope_of_[scope.flow.computation().id()] = &scope;
     }
     for (const Instruction* step : std::views::reverse(timeline_.steps())) {
       if (step != nullptr && !IsControlFlow(step->opcode())) ShareWithOperands(*step);
@@ -158,9 +160,11 @@ class BufferFinder {
     int64_t operand, leaf;
   };
 
-  std::vector<Read> ReadsOf(const Instruction& step) const {
-    const Timeline::Scope& scope = *scope_of_.at(step.parent());
-    std::vector<Read> reads;
+  using Reads = absl::InlinedVector<Read, 8>;
+
+  Reads ReadsOf(const Instruction& step) const {
+    const Timeline::Scope& scope = *scope_of_[step.parent()->id()];
+    Reads reads;
     for (int64_t operand = 0; operand < step.operand_count(); ++operand) {
       const std::span<const int> values = scope.flow.ValuesOf(*step.operand(operand));
       for (int64_t leaf = 0; leaf < std::ssize(values); ++leaf) {
@@ -174,8 +178,8 @@ class BufferFinder {
   // be in one buffer, so this goes by buffer and not by value.
   bool Tolerates(const Instruction* step, int a, int b) {
     if (step == nullptr || IsControlFlow(step->opcode())) return true;
-    const Timeline::Scope& scope = *scope_of_.at(step->parent());
-    const std::vector<Read> reads = ReadsOf(*step);
+    const Timeline::Scope& scope = *scope_of_[step->parent()->id()];
+    const Reads reads = ReadsOf(*step);
     const auto merged = [&](int life) { return Find(life) == a || Find(life) == b; };
     for (const int id : scope.flow.ValuesOf(*step)) {
       if (id == kNoValue || !merged(scope.LifeOf(id))) continue;
@@ -199,8 +203,8 @@ class BufferFinder {
   }
 
   void ShareWithOperands(const Instruction& step) {
-    const Timeline::Scope& scope = *scope_of_.at(step.parent());
-    const std::vector<Read> reads = ReadsOf(step);
+    const Timeline::Scope& scope = *scope_of_[step.parent()->id()];
+    const Reads reads = ReadsOf(step);
     const std::span<const int> results = scope.flow.ValuesOf(step);
     if (std::ssize(reads) * std::ssize(results) > kMaxPairs) return;
     for (const int id : results) {
@@ -222,7 +226,7 @@ class BufferFinder {
   std::vector<int> parent_;
   std::vector<Buffer> buffers_;
   std::vector<Allocation> allocations_;
-  std::unordered_map<const hlo::Computation*, const Timeline::Scope*> scope_of_;
+  std::vector<const Timeline::Scope*> scope_of_;  // By computation id.
 };
 
 }  // namespace

@@ -66,15 +66,16 @@ std::vector<Computation*> SeparateCallees(hlo::Module& module) {
 CallingConventions::CallingConventions(const std::vector<Computation*>& computations,
                                        const Options& options)
     : options_(options),
-      contracts_(computations.back()->parent()->computation_id_limit()),
-      sources_(contracts_.size()) {
+      flows_(computations.back()->parent()->computation_id_limit()),
+      contracts_(flows_.size()),
+      sources_(flows_.size()) {
   DecideEntry(*computations.back());
   const auto decide = [&](const Instruction& step, const Dataflow& flow) {
     const bool loops = step.opcode() == Opcode::kWhile;
     return passings_[&step] = loops ? DecideWhile(step) : DecideBranches(step, flow);
   };
   for (Computation* computation : computations) {
-    const Dataflow flow(*computation, options, decide);
+    const Dataflow& flow = flows_[computation->id()].emplace(*computation, options, decide);
     for (const int id : flow.root_values()) {
       Source& source = sources_[computation->id()].emplace_back();
       if (id == kNoValue) continue;
@@ -84,9 +85,9 @@ CallingConventions::CallingConventions(const std::vector<Computation*>& computat
   }
 }
 
-Dataflow CallingConventions::Analyze(Computation& computation) const {
-  return {computation, options_,
-          [&](const Instruction& step, const Dataflow&) { return passings_.at(&step); }};
+void CallingConventions::Reanalyze(Computation& computation) {
+  const auto recall = [&](const Instruction& step, const Dataflow&) { return passings_.at(&step); };
+  *flows_[computation.id()] = Dataflow(computation, options_, recall);
 }
 
 void CallingConventions::DecideEntry(const Computation& entry) {

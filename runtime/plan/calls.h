@@ -2,6 +2,7 @@
 
 // The call graph, and how values pass along it.
 
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -23,7 +24,11 @@ class CallingConventions {
   const Contract& ContractOf(const hlo::Computation& computation) const {
     return contracts_[computation.id()];
   }
-  Dataflow Analyze(hlo::Computation& computation) const;
+  const Dataflow& FlowOf(const hlo::Computation& computation) const {
+    return *flows_[computation.id()];
+  }
+  /// Brings FlowOf() up to date, in place, after an edit.
+  void Reanalyze(hlo::Computation& computation);
 
  private:
   /// The parameter leaf that a root leaf comes from, unchanged or by updates in place.
@@ -39,6 +44,7 @@ class CallingConventions {
 
   const Options& options_;
   // By computation id.
+  std::vector<std::optional<Dataflow>> flows_;
   std::vector<Contract> contracts_;
   std::vector<std::vector<Source>> sources_;
   std::unordered_map<const hlo::Instruction*, Passing> passings_;

@@ -48,6 +48,12 @@ void Add(Statistics::Total& total, int64_t bytes) {
   total.bytes += bytes;
 }
 
+double BytesOf(const Shape& shape, const Options& options) {
+  double bytes = shape.is_array() ? static_cast<double>(options.size(shape)) : 0;
+  for (const Shape& element : shape.elements()) bytes += BytesOf(element, options);
+  return bytes;
+}
+
 absl::Status CheckLimits(const std::vector<Computation*>& computations, const Options& options) {
   for (const int64_t alignment : options.alignment) {
     if (alignment < 1 || alignment > kMaxAlignment ||
@@ -68,9 +74,7 @@ absl::Status CheckLimits(const std::vector<Computation*>& computations, const Op
                                  " arrays, which is the limit for planning");
       }
       if (IsFree(*it) && it->operand_count() > 0 && !it->is_root()) continue;
-      for (const Shape& leaf : it->shape().Leaves()) {
-        if (leaf.is_array()) bytes += static_cast<double>(options.size(leaf));
-      }
+      bytes += BytesOf(it->shape(), options);
     }
   }
   if (bytes <= kMaxTotalBytes) return absl::OkStatus();
@@ -163,17 +167,21 @@ void CountAllocations(const Plan& plan, Statistics& statistics) {
 }
 
 void CountThreadLocals(const Plan& plan, Statistics::Total& total) {
+  std::vector<const Instruction*> callers = plan.steps();
   std::vector<bool> counted(plan.module().computation_id_limit());
-  for (const Computation* computation : plan.module().PostOrder()) {
-    for (const Instruction* it : computation->instructions()) {
-      if (it->opcode() == hlo::Opcode::kFusion) continue;
-      for (const Computation* callee : it->callees()) {
-        if (plan.is_global(*callee) || counted[callee->id()]) continue;
-        counted[callee->id()] = true;
-        for (const Instruction* local : callee->instructions()) {
-          if (IsFree(*local) && local->operand_count() > 0) continue;
-          Add(total, std::min(local->shape().device_bytes(), Shape::kMaxBytes - total.bytes));
-        }
+  while (!callers.empty()) {
+    const Instruction* caller = callers.back();
+    callers.pop_back();
+    if (caller == nullptr) continue;
+    for (const Computation* callee : caller->callees()) {
+      if (plan.is_global(*callee) || counted[callee->id()]) continue;
+      counted[callee->id()] = true;
+      for (const Instruction* local : callee->instructions()) {
+        callers.push_back(local);
+        if (caller->opcode() == hlo::Opcode::kFusion ||
+            (IsFree(*local) && local->operand_count() > 0))
+          continue;
+        Add(total, std::min(local->shape().device_bytes(), Shape::kMaxBytes - total.bytes));
       }
     }
   }
@@ -218,7 +226,7 @@ absl::StatusOr<Plan> MakePlan(hlo::Module& module, const Options& given) {
   module.PairDonors();
   const std::vector<Computation*> computations = SeparateCallees(module);
   CHORUS_RETURN_IF_ERROR(CheckLimits(computations, options));
-  const CallingConventions conventions(computations, options);
+  CallingConventions conventions(computations, options);
 
   Plan plan;
   PlanAccess access{plan};

@@ -137,6 +137,18 @@ int64_t TemporaryBytes(const StepGraph& graph, const StepGraph::Ids& values) {
   return bytes;
 }
 
+// Whether each step depends on the one written before it, which leaves nothing to choose.
+bool IsOnlyOrder(const StepGraph& graph) {
+  std::vector<int> depth(graph.nodes.size());  // The most steps on a path that ends there.
+  int steps = 0;
+  for (const int index : graph.written_order) {
+    for (const int before : graph.nodes[index].before)
+      depth[index] = std::max(depth[index], depth[before]);
+    if (!graph.nodes[index].is_free && ++depth[index] != ++steps) return false;
+  }
+  return true;
+}
+
 // Runs each of `goals` after only what it needs, in the order of `needs`.
 std::vector<int> DepthFirst(const std::vector<StepGraph::Ids>& needs,
                             const std::vector<int>& goals) {
@@ -199,6 +211,7 @@ std::vector<Schedule> ProposeSchedules(const Dataflow& flow, const StepGraph& gr
     }
   };
   follow(graph.written_order);
+  if (IsOnlyOrder(graph)) return schedules;
 
   // As written, but what is sure to grow memory waits until it is needed; then all on demand.
   std::vector<int> steady, sinks;

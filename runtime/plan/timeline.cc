@@ -56,7 +56,7 @@ void Timeline::Link(int a, int b) {
 // The step before writes the parameters, and the step after reads the root.
 const Timeline::Scope& Timeline::Lay(hlo::Computation& computation) {
   const Scope& scope = scopes_.emplace_back(
-      Scope{conventions_.Analyze(computation), static_cast<int>(lives_.size())});
+      Scope{conventions_.FlowOf(computation), static_cast<int>(lives_.size())});
   const Dataflow& flow = scope.flow;
   const size_t count = flow.order().size();
   const int opening = now();

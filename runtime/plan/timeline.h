@@ -21,7 +21,7 @@ class Timeline {
   };
   /// A computation, whose value v is lives()[first + v].
   struct Scope {
-    Dataflow flow;
+    const Dataflow& flow;
     int first = 0;
 
     int LifeOf(int value) const { return value == kNoValue ? kNoValue : first + value; }

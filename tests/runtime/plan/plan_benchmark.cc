@@ -5,6 +5,7 @@
 #include <malloc.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <random>
 
 #include "chorus/runtime/core/status.h"
@@ -102,6 +103,8 @@ void ParseAndPlan(benchmark::State& state, std::string (*write)(int64_t)) {
 
 void Sizes(benchmark::internal::Benchmark* benchmark) {
   benchmark->Arg(10'000)->Arg(100'000)->Unit(benchmark::kMillisecond);
+  benchmark->ComputeStatistics(
+      "min", [](const std::vector<double>& all) { return std::ranges::min(all); });
 }
 
 BENCHMARK_CAPTURE(ParseAndPlan, training_step, TrainingStep)->Apply(Sizes);
