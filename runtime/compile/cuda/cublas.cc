@@ -22,8 +22,12 @@ constexpr double kSmallestProduct = 4096;
 
 struct Api {
   static absl::StatusOr<Api> Open() {
-    CHORUS_ASSIGN_OR_RETURN(auto library,
-                            cuda::SharedLibrary::Open(Cat("libcublas.so.", CUBLAS_VER_MAJOR)));
+    // These calls are the same in versions 12 and 13, so a machine may have either.
+    auto opened = cuda::SharedLibrary::Open(Cat("libcublas.so.", CUBLAS_VER_MAJOR));
+    for (const char* other : {"libcublas.so.13", "libcublas.so.12"}) {
+      if (!opened.ok()) opened = cuda::SharedLibrary::Open(other);
+    }
+    CHORUS_ASSIGN_OR_RETURN(cuda::SharedLibrary library, std::move(opened));
     Api api;
     library.Bind("cublasCreate_v2", api.create);
     library.Bind("cublasDestroy_v2", api.destroy);

@@ -137,7 +137,7 @@ Teams AdjacentTeams(int64_t results, int64_t steps) {
   return teams;
 }
 
-// Whether the largest operand's last dimension of more than one element is folded.
+// Whether the terms of one result are neighbours in the largest operand.
 bool FoldsNeighbours(const Instruction& fold) {
   if (fold.opcode() == kConvolution) return false;
   const bool second = fold.opcode() == kDot && fold.operand(1)->shape().element_count() >
@@ -146,10 +146,7 @@ bool FoldsNeighbours(const Instruction& fold) {
   const hlo::Dims& folded = fold.opcode() == kReduce ? fold.dimensions()
                             : second                 ? dot.rhs_contracting
                                                      : dot.lhs_contracting;
-  const Shape& shape = fold.operand(second ? 1 : 0)->shape();
-  int last = shape.rank() - 1;
-  while (last > 0 && shape.dim(last) == 1) --last;
-  return std::ranges::count(folded, last) > 0;
+  return std::ranges::count(folded, LastLongDim(fold.operand(second ? 1 : 0)->shape())) > 0;
 }
 
 Teams PlanTeams(const Instruction& fold) {

@@ -1,6 +1,8 @@
 #include "chorus/runtime/compile/cuda/kernel_set.h"
 
 #include <absl/container/inlined_vector.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <limits>
@@ -101,13 +103,17 @@ absl::Status KernelSet::Load(Kernel& kernel, const KernelCache& cache) const {
     CHORUS_ASSIGN_OR_RETURN(ptx, CompileToPtx(kernel.code->module(), architecture));
     cache.Store(key, *ptx);
   }
+  // Profilers show this name.
+  std::string symbol = "chorus_" + kernel.name;
+  std::ranges::replace_if(symbol, [](char c) { return !absl::ascii_isalnum(c); }, '_');
+  absl::StrReplaceAll({{kKernelName, symbol}}, &*ptx);
   for (size_t device = 0; device < gpus_.size(); ++device) {
     const size_t first = std::ranges::find(gpus_, gpus_[device]) - gpus_.begin();
     CUfunction function = first < device ? kernel.functions[first] : nullptr;
     if (function == nullptr) {
       CHORUS_ASSIGN_OR_RETURN(kernel.modules.emplace_back(),
                               cuda::Module::Load(gpus_[device], *ptx));
-      CHORUS_ASSIGN_OR_RETURN(function, kernel.modules.back()->Kernel(kKernelName));
+      CHORUS_ASSIGN_OR_RETURN(function, kernel.modules.back()->Kernel(symbol));
     }
     kernel.functions.push_back(function);
   }

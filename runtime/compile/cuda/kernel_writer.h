@@ -16,8 +16,8 @@ namespace chorus::compile {
 inline constexpr int64_t kBlockThreads = 256;
 /// Roughly what it takes to keep a large GPU busy.
 inline constexpr int64_t kEnoughThreads = 1 << 16;
-/// The name of the kernel in each module.
-inline constexpr char kKernelName[] = "kernel";
+/// Until it is loaded every kernel has this name, so that identical ones have identical text.
+inline constexpr char kKernelName[] = "unnamed_kernel";
 
 using Slices = std::vector<plan::Slice>;
 

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <optional>
 
 #include "chorus/runtime/compile/cuda/kernels.h"
 #include "chorus/runtime/compile/ir/arithmetic.h"
 #include "chorus/runtime/compile/ir/emitter.h"
+#include "chorus/runtime/compile/passes/build.h"
 
 namespace chorus::compile {
 namespace {
@@ -12,6 +14,8 @@ using Parameters = KernelWriter::Parameters;
 
 constexpr int64_t kUnroll = 4;
 constexpr int kMaxUnrolledInstructions = 100;
+constexpr int64_t kTileSide = 16;
+static_assert(kTileSide * kTileSide == kBlockThreads);
 
 // Four neighbours per thread make 16-byte accesses, which pays once there are threads to spare.
 int64_t ElementsPerThread(const Instruction& fusion, const Shape& shape) {
@@ -49,6 +53,56 @@ void WritePackedLoop(KernelWriter& writer) {
                   });
 }
 
+/// If a large fusion reads through a transpose, the result's dimension along which that reads
+/// neighbours, unless it also writes neighbours along it.
+std::optional<int> TransposedDim(const Instruction& fusion) {
+  const Shape& shape = fusion.shape();
+  if (shape.element_count() < kEnoughThreads) return std::nullopt;
+  for (const Instruction* member : fusion.callee()->instructions()) {
+    if (member->opcode() != hlo::Opcode::kTranspose || member->shape().dims() != shape.dims())
+      continue;
+    const hlo::Dims& order = member->dimensions();
+    const int read =
+        std::ranges::find(order, LastLongDim(member->operand(0)->shape())) - order.begin();
+    const int written = LastLongDim(shape);
+    if (read != written && std::min(shape.dim(read), shape.dim(written)) >= kTileSide / 2)
+      return read;
+  }
+  return std::nullopt;
+}
+
+// Each block takes a square tile, so that it uses whole sectors of memory on both sides. The cache
+// does what a tile in shared memory would.
+void WriteTiledLoop(KernelWriter& writer, int read_dim) {
+  const Instruction& root = *writer.instruction().callee()->root();
+  const Shape& shape = root.shape();
+  const int tiled[] = {LastLongDim(shape), read_dim};
+  hlo::Dims tiles = shape.dims();
+  for (const int d : tiled) tiles[d] = CeilDivide(tiles[d], kTileSide);
+  const int64_t count = Product(tiles) * kBlockThreads;
+  writer.AddItems(
+      count, {writer.operands(), writer.results()}, [&](const Parameters& p, Value item) {
+        Emitter emitter(p.builder, p.reads);
+        Addressing& addressing = emitter.addressing();
+        hlo::Dims sizes = tiles;
+        sizes.insert(sizes.end(), 2, kTileSide);
+        Index index = addressing.atoms().Delinearize(addressing.Bind(item, 0, count - 1), sizes);
+        Value inside;
+        for (const int d : tiled) {
+          index[d] = index[d] * kTileSide + index.back();
+          index.pop_back();
+          inside = Both(inside, addressing.ValueOf(index[d]) < shape.dim(d));
+        }
+        p.builder.If(inside, [&] {
+          for (const int d : tiled) {
+            index[d] =
+                addressing.Bind(p.builder.Pin(addressing.ValueOf(index[d])), 0, shape.dim(d) - 1);
+          }
+          addressing.StoreElement(p.writes[0], shape, {index}, emitter.Evaluate(root, {index}));
+        });
+      });
+}
+
 // For a fold of several arrays at once.
 void WriteTupleLoop(KernelWriter& writer) {
   const Instruction& root = *writer.instruction().callee()->root();
@@ -73,11 +127,18 @@ const Instruction& HeroOf(const Instruction& fusion) {
   return root.opcode() == hlo::Opcode::kGetTupleElement ? *root.operand(0) : root;
 }
 
+int LastLongDim(const Shape& shape) {
+  int last = shape.rank() - 1;
+  while (last > 0 && shape.dim(last) == 1) --last;
+  return last;
+}
+
 void WriteLoop(KernelWriter& writer) {
   const Instruction& root = *writer.instruction().callee()->root();
   const Shape& shape = root.shape();
   if (shape.is_tuple()) return WriteTupleLoop(writer);
   if (IsSubByte(shape.type())) return WritePackedLoop(writer);
+  if (const auto dim = TransposedDim(writer.instruction())) return WriteTiledLoop(writer, *dim);
   const int64_t width = ElementsPerThread(writer.instruction(), shape);
   writer.AddItems(shape.element_count() / width, {writer.operands(), writer.results()},
                   [&](const Parameters& p, Value item) {

@@ -110,6 +110,12 @@ std::vector<std::string> LoopPrograms() {
     j = s32[] parameter(3)
     ROOT y = s16[300,270] dynamic-update-slice(x, update, i, j) })",
                            {}));
+  modules.push_back(Module(R"(ENTRY main {
+    x = f32[3,150,1,147] parameter(0)
+    y = f32[147,3,150,1] parameter(1)
+    turned = f32[147,3,150,1] transpose(x), dimensions={3,0,1,2}
+    ROOT z = f32[147,3,150,1] subtract(turned, y) })",
+                           {}));
   for (const char* type : {"f32", "f64"}) {
     modules.push_back(Module(R"(ENTRY main {
       x = $T[50] parameter(0)
