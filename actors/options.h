@@ -5,13 +5,24 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "chorus/runtime/device/kernel.h"
 #include "chorus/runtime/device/memory.h"
 
 namespace chorus {
 
+class Cluster;
 class Compiler;
+
+/// The PEM files for mutual TLS between an application and its workers: all three, or none.
+struct TlsFiles {
+  std::string certificate;
+  /// Not encrypted.
+  std::string key;
+  /// The other side's certificate must come from here. Host names are not checked.
+  std::string authority;
+};
 
 /// How a runtime starts. Limits are for each replica unless they say otherwise.
 struct RuntimeOptions {
@@ -50,6 +61,13 @@ struct RuntimeOptions {
 
   /// Divided among the replicas of the host platform. 0 means all cores that may be used.
   int host_threads = 0;
+
+  /// "HOST:PORT" of the workers that take the replicas in turn, with their own compilers and
+  /// kernels. If empty, the replicas are in this process.
+  std::vector<std::string> workers;
+  TlsFiles tls;
+  /// From MakeCluster(). Needed with `workers`.
+  std::shared_ptr<Cluster> cluster;
 };
 
 }  // namespace chorus

@@ -14,6 +14,12 @@ namespace {
 absl::StatusOr<std::unique_ptr<Runtime>> StartIn(std::shared_ptr<detail::RuntimeState> state,
                                                  RuntimeOptions options, Substitutes substitutes) {
   CHORUS_RETURN_IF_ERROR(ApplySettings(state->system->config(), options));
+  if (!options.workers.empty()) {
+    if (options.cluster == nullptr)
+      return InvalidArgument("workers need RuntimeOptions::cluster; set it to MakeCluster()");
+    CHORUS_RETURN_IF_ERROR(options.cluster->Start(options, *state));
+    return std::make_unique<Runtime>(std::move(state));
+  }
   CHORUS_ASSIGN_OR_RETURN(std::shared_ptr<Fleet> fleet,
                           Fleet::Create(std::move(options), std::move(substitutes)));
   state->endpoints = SpawnService(*state->system, fleet);

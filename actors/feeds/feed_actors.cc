@@ -11,8 +11,8 @@ namespace chorus {
 namespace {
 
 template <class Protocol>
-using WithInternals =
-    typename Protocol::template With<Wakeup, CancelWaiting, DrainFeed, RetireFeed, ResetFeed>;
+using WithInternals = typename Protocol::template With<Wakeup, CancelWaiting, DrainFeed, RetireFeed,
+                                                       ResetFeed, VisitFeed>;
 template <class Protocol>
 using BaseFor = typename WithInternals<Protocol>::template Apply<detail::Interface>::base;
 
@@ -55,7 +55,7 @@ class FeedActor final : public BaseFor<Protocol> {
   void On(Request& request, ReplyPtr reply) {
     if (const absl::Status health = replica_.executor()->health(); !health.ok()) {
       return reply->Fail(
-          Unavailable("the device of replica ", replica_.index(), " is lost: ", health.message()));
+          Unavailable("the device of replica ", replica_.number(), " is lost: ", health.message()));
     }
     if constexpr (std::is_same_v<Request, Subscribe>) {
       if (!request.sink) return reply->Fail(InvalidArgument("the subscription has no sink"));
@@ -86,7 +86,7 @@ class FeedActor final : public BaseFor<Protocol> {
     alarm_.Set(feed_->Abort(
         [now = alarm_.now()](const Caller& caller) { return caller.deadline <= now; },
         DeadlineExceeded("the timeout passed while waiting for the ",
-                         kInfeed ? "infeed" : "outfeed", " of replica ", replica_.index())));
+                         kInfeed ? "infeed" : "outfeed", " of replica ", replica_.number())));
     Advance();
   }
 
@@ -108,6 +108,11 @@ class FeedActor final : public BaseFor<Protocol> {
   }
 
   void On(ResetFeed& message) { feed_->Reset(message.cause); }
+
+  void On(VisitFeed& message) {
+    message.visit(&*feed_);
+    RetireIfSettled();
+  }
 
  private:
   void Advance() {

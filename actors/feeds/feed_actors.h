@@ -5,6 +5,8 @@
 namespace chorus {
 
 struct Fleet;
+class Infeed;
+class Outfeed;
 
 // From the service to a feed actor.
 
@@ -20,6 +22,11 @@ struct RetireFeed : InternalMessage {};
 /// The device has been lost.
 struct ResetFeed : InternalMessage {
   absl::Status cause;
+};
+
+/// Runs on the feed's actor, for a cluster's worker, whose clients are not actors in this process.
+struct VisitFeed : InternalMessage {
+  std::function<void(std::variant<Infeed*, Outfeed*>)> visit;
 };
 
 InfeedActor SpawnInfeed(caf::actor_system& system, const std::shared_ptr<Fleet>& fleet,

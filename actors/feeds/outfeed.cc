@@ -36,7 +36,7 @@ void Outfeed::On(DequeueInto& dequeue, const Caller& caller, ReplyPtr reply) {
 
 void Outfeed::On(Subscriber& subscriber, ReplyPtr reply) {
   if (subscriber_ || !waiting_.empty()) {
-    return reply->Fail(FailedPrecondition("the outfeed of replica ", replica_.index(),
+    return reply->Fail(FailedPrecondition("the outfeed of replica ", replica_.number(),
                                           " already has ",
                                           subscriber_ ? "a subscriber" : "requests waiting"));
   }
@@ -73,7 +73,7 @@ void Outfeed::On(const Grant& grant) {
 void Outfeed::Add(Waiting request) {
   if (subscriber_)
     return request.reply->Fail(
-        FailedPrecondition("the outfeed of replica ", replica_.index(), " has a subscriber"));
+        FailedPrecondition("the outfeed of replica ", replica_.number(), " has a subscriber"));
   if (waiting_.size() >= kMaxWaiting) {
     return request.reply->Fail(ResourceExhausted(
         waiting_.size(), " requests are already waiting for the outfeed; wait for their answers"));
@@ -142,7 +142,8 @@ bool Outfeed::ServeNext() {
 }
 
 void Outfeed::ServeEnd(const absl::Status& status) {
-  if (subscriber_) return std::exchange(subscriber_, std::nullopt)->end({replica_.index(), status});
+  if (subscriber_)
+    return std::exchange(subscriber_, std::nullopt)->end({replica_.number(), status});
   // Everyone who is waiting was waiting for this stream.
   Abort([](const Caller&) { return true; },
         status.ok() ? OutOfRange("the outfeed's stream has ended") : status);
@@ -152,7 +153,7 @@ void Outfeed::ServeItems(int64_t available) {
   if (subscriber_) {
     std::vector<Literal> items = Take(std::min(available, subscriber_->credits), std::nullopt);
     subscriber_->credits -= std::ssize(items);
-    return subscriber_->push({replica_.index(), std::move(items)});
+    return subscriber_->push({replica_.number(), std::move(items)});
   }
   Waiting request = std::move(waiting_.front());
   waiting_.pop_front();

@@ -16,7 +16,7 @@ ProgramLibrary::Compiled CompileNow(const Fleet& fleet, const LoadProgram& load,
                                     const Cancellation& cancellation) {
   CHORUS_RETURN_IF_ERROR(cancellation.status());
   if (fleet.stopping) return CancelledByShutdown();
-  CompileTarget target = {.replica_count = fleet.size(),
+  CompileTarget target = {.replica_count = fleet.numbering.total,
                           .kernels = &kernels,
                           .use_cache = load.use_cache,
                           .cancellation = &cancellation};

@@ -16,7 +16,7 @@ struct Loaded : InternalMessage {
   ProgramLibrary::Compiled executable;
 };
 
-using Protocol = detail::ServiceProtocol::With<Wakeup, Loaded>;
+using Protocol = detail::ServiceProtocol::With<Wakeup, Loaded, Relayed>;
 using Base = Protocol::Apply<detail::Interface>::base;
 
 // Numbers requests and passes them to the tracker in that order, owns the programs, applies
@@ -66,6 +66,10 @@ class Service final : public Base {
     if (phase_ == Phase::kStopping || (phase_ == Phase::kDraining && !kServedWhileDraining))
       return reply->Fail(RuntimeStopped());
     Serve(message, std::move(reply));
+  }
+
+  void On(Relayed& relayed) {
+    std::visit([&](auto& message) { On(message, std::move(*relayed.reply)); }, relayed.request);
   }
 
   void On(Loaded& loaded) {
@@ -132,11 +136,15 @@ class Service final : public Base {
   template <class Message>
   RequestRef Open(const Message& message, ReplyPtr reply) {
     const Caller caller = clients_.CallerOf(message);
+    Reply& duty = *reply;
+    RequestRef request;
     if constexpr (requires { message.control; }) {
-      return Tracked(std::move(reply), caller, message.control.timeout);
+      request = Tracked(std::move(reply), caller, message.control.timeout);
     } else {
-      return Untracked(std::move(reply), caller.client);
+      request = Untracked(std::move(reply), caller.client);
     }
+    if (request != nullptr) duty.Attach(request);
+    return request;
   }
 
   static RequestRef Untracked(ReplyPtr reply, ClientId client) {
@@ -283,7 +291,7 @@ class Service final : public Base {
     if (device == devices_.end()) return quit(down.reason);
     const auto replica = static_cast<int>(device - devices_.begin());
     const absl::Status cause =
-        Unavailable("the device of replica ", replica,
+        Unavailable("the device of replica ", fleet_->numbering.NumberOf(replica),
                     device->reset_replies.empty() ? " crashed" : " was reset");
     Post(tracker_, DeviceReplaced{{}, replica, cause, StartDevice(replica)});
     FailWorkOn(replica, cause);

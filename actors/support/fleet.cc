@@ -8,6 +8,34 @@
 namespace chorus {
 namespace {
 
+absl::StatusOr<std::shared_ptr<Platform>> ChoosePlatform(const RuntimeOptions& options) {
+  if (options.platform == "cuda" || options.platform == "auto") {
+    std::shared_ptr<Platform> cuda = MakeCudaPlatform();
+    if (options.platform == "cuda" || cuda->Devices().ok()) return cuda;
+  } else if (options.platform != "host") {
+    return InvalidArgument("there is no platform '", options.platform, "'; use host, cuda or auto");
+  }
+  return MakeHostPlatform(options.host_threads);
+}
+
+ReplicaSettings SettingsFor(const RuntimeOptions& options, const ExecutorInfo& device,
+                            int64_t host_share) {
+  const auto chosen = [](int64_t limit, int64_t otherwise) {
+    return limit > 0 ? limit : otherwise;
+  };
+  return {.default_memory = options.memory,
+          .limits = {chosen(options.memory_limit, device.memory_bytes),
+                     chosen(options.pinned_memory_limit, host_share / 2),
+                     chosen(options.unified_memory_limit,
+                            host_share + (device.host_addressable ? 0 : device.memory_bytes))},
+          .staging_bytes = options.staging_bytes,
+          .force_staging = options.force_staging,
+          .feed_items = options.feed_items,
+          .feed_bytes = options.feed_bytes};
+}
+
+}  // namespace
+
 absl::Status Validate(const RuntimeOptions& options) {
   const struct {
     const char* name;
@@ -39,33 +67,10 @@ absl::Status Validate(const RuntimeOptions& options) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<Platform>> ChoosePlatform(const RuntimeOptions& options) {
-  if (options.platform == "cuda" || options.platform == "auto") {
-    std::shared_ptr<Platform> cuda = MakeCudaPlatform();
-    if (options.platform == "cuda" || cuda->Devices().ok()) return cuda;
-  } else if (options.platform != "host") {
-    return InvalidArgument("there is no platform '", options.platform, "'; use host, cuda or auto");
-  }
-  return MakeHostPlatform(options.host_threads);
+uint64_t NextFirstId() {
+  static std::atomic<uint64_t> runtimes = 0;
+  return (runtimes++ << 48) + 1;
 }
-
-ReplicaSettings SettingsFor(const RuntimeOptions& options, const ExecutorInfo& device,
-                            int64_t host_share) {
-  const auto chosen = [](int64_t limit, int64_t otherwise) {
-    return limit > 0 ? limit : otherwise;
-  };
-  return {.default_memory = options.memory,
-          .limits = {chosen(options.memory_limit, device.memory_bytes),
-                     chosen(options.pinned_memory_limit, host_share / 2),
-                     chosen(options.unified_memory_limit,
-                            host_share + (device.host_addressable ? 0 : device.memory_bytes))},
-          .staging_bytes = options.staging_bytes,
-          .force_staging = options.force_staging,
-          .feed_items = options.feed_items,
-          .feed_bytes = options.feed_bytes};
-}
-
-}  // namespace
 
 absl::StatusOr<std::shared_ptr<Fleet>> Fleet::Create(RuntimeOptions options,
                                                      Substitutes substitutes) {
@@ -77,19 +82,21 @@ absl::StatusOr<std::shared_ptr<Fleet>> Fleet::Create(RuntimeOptions options,
                           substitutes.platform->CreateExecutors(options.replicas));
   auto fleet = std::make_shared<Fleet>();
   CHORUS_ASSIGN_OR_RETURN(fleet->collectives, substitutes.platform->CreateCollectives(executors));
+  fleet->numbering = substitutes.numbering;
+  if (fleet->numbering.total == 0) fleet->numbering.total = options.replicas;
   const int64_t host_share = UsableMemoryBytes() / options.replicas;
   for (const std::shared_ptr<Executor>& executor : executors) {
     const ExecutorInfo& device = executor->info();
     if (options.memory == MemoryKind::kUnified && !device.unified_memory) {
       return Unimplemented(device.platform, " device ", device.ordinal, " has no unified memory");
     }
-    fleet->replicas.push_back(std::make_unique<Replica>(fleet->size(), executor,
-                                                        SettingsFor(options, device, host_share),
+    ReplicaSettings settings = SettingsFor(options, device, host_share);
+    settings.number = fleet->numbering.NumberOf(fleet->size());
+    fleet->replicas.push_back(std::make_unique<Replica>(fleet->size(), executor, settings,
                                                         substitutes.workers, fleet->tracer));
   }
   fleet->loader = substitutes.workers("loader");
-  static std::atomic<uint64_t> runtimes = 0;
-  fleet->first_id = (runtimes++ << 48) + 1;
+  fleet->first_id = NextFirstId();
   fleet->options = std::move(options);
   return fleet;
 }

@@ -12,10 +12,26 @@
 
 namespace chorus {
 
+/// Which of a cluster's replicas a process has. Inside the runtime a replica has an index from 0;
+/// programs and messages see its number.
+struct Numbering {
+  int NumberOf(int index) const { return first + index * stride; }
+
+  int first = 0;
+  int stride = 1;
+  /// Over all processes. 0 if there is no other.
+  int total = 0;
+};
+
+absl::Status Validate(const RuntimeOptions& options);
+/// A new runtime's Fleet::first_id.
+uint64_t NextFirstId();
+
 /// What tests, and a worker of a cluster, put in place of the usual parts.
 struct Substitutes {
   std::shared_ptr<Platform> platform;
   WorkerFactory workers = MakeThreadWorker;
+  Numbering numbering;
 };
 
 /// The machinery under one runtime's actors. Its fields do not change after start-up.
@@ -30,6 +46,8 @@ struct Fleet {
   void Stop();
 
   RuntimeOptions options;
+  /// Its total is set.
+  Numbering numbering;
   std::shared_ptr<Progress> progress = std::make_shared<Progress>();
   std::shared_ptr<Tracer> tracer = std::make_shared<Tracer>();
   std::vector<std::unique_ptr<Replica>> replicas;

@@ -10,6 +10,8 @@
 
 namespace chorus {
 
+class Request;
+
 using ReplyValue = detail::Replies::Apply<std::variant>;
 
 /// The duty to answer one request, which any thread may discharge. Only the first answer is sent,
@@ -20,6 +22,8 @@ class Reply {
 
   virtual void Send(ReplyValue value) = 0;
   virtual void Fail(const absl::Status& error) = 0;
+  /// Shows the request that now has this duty, before the tracker sees it.
+  virtual void Attach(const std::shared_ptr<Request>& /*request*/) {}
 
   /// Sends Done, or the error.
   void Finish(const absl::Status& status) { status.ok() ? Send(Done()) : Fail(status); }

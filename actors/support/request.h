@@ -35,6 +35,10 @@ class Request final : public Operation {
 
   /// The service's own notes.
   Caller caller;
+  /// From a cluster's service, through Reply::Attach. If not 0, the id of the next new handle.
+  uint64_t next_handle = 0;
+  /// Likewise. The launch is only checked, and answered with the handles that it would donate.
+  bool rehearsal = false;
 
   /// The answer at the end. A job may fill it in.
   ReplyValue value;

@@ -65,6 +65,10 @@ void DeclareSettings(caf::actor_system_config& config) {
   Declare<caf::timespan>(config, "reclaim-timeout", "how long a request may wait for memory");
   Declare<bool>(config, "force-staging", "stage transfers even on host devices");
   Declare<int64_t>(config, "host-threads", "threads to divide among the host's replicas");
+  Declare<std::vector<std::string>>(config, "workers", "HOST:PORT of each worker");
+  Declare<std::string>(config, "tls-certificate", "the PEM certificate to show to workers");
+  Declare<std::string>(config, "tls-key", "the PEM key of that certificate");
+  Declare<std::string>(config, "tls-authority", "the PEM certificate that signed the workers'");
   for (const Count& count : kCounts) Declare<int64_t>(config, count.name, count.help);
 }
 
@@ -75,6 +79,10 @@ absl::Status ApplySettings(const caf::actor_system_config& config, RuntimeOption
       config, "reclaim-timeout", absl::ToChronoNanoseconds(options.reclaim_timeout)));
   options.force_staging = Read(config, "force-staging", options.force_staging);
   options.host_threads = ReadInt(config, "host-threads", options.host_threads);
+  options.workers = Read(config, "workers", options.workers);
+  options.tls = {Read(config, "tls-certificate", options.tls.certificate),
+                 Read(config, "tls-key", options.tls.key),
+                 Read(config, "tls-authority", options.tls.authority)};
   for (const Count& count : kCounts)
     options.*count.field = Read(config, count.name, options.*count.field);
   const std::string memory = Read(config, "memory", std::string());

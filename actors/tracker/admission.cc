@@ -24,7 +24,8 @@ absl::Status Admission::CheckHealth(int index) const {
   CHORUS_RETURN_IF_ERROR(fleet().CheckReplica(index));
   const absl::Status health = replica(index).executor()->health();
   return health.ok() ? health
-                     : Unavailable("the device of replica ", index, " is lost: ", health.message());
+                     : Unavailable("the device of replica ", replica(index).number(),
+                                   " is lost: ", health.message());
 }
 
 absl::StatusOr<Value*> Admission::Find(Handle handle, std::optional<int> only) const {
@@ -59,7 +60,8 @@ absl::StatusOr<BufferRef> Admission::Reserve(int index, MemoryKind kind, int64_t
   if (static_cast<int>(kind) >= kMemoryKinds)
     return InvalidArgument("there is no memory of kind ", static_cast<int>(kind));
   if (kind == MemoryKind::kUnified && !replica(index).executor()->info().unified_memory) {
-    return Unimplemented("the device of replica ", index, " has no unified memory");
+    return Unimplemented("the device of replica ", replica(index).number(),
+                         " has no unified memory");
   }
   const std::shared_ptr<Allocator>& allocator = replica(index).allocator(kind);
   auto total = std::find_if(reserved_.rbegin(), reserved_.rend(),

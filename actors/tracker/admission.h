@@ -72,6 +72,7 @@ class Admission {
   static void Reads(Job& job, Buffer& buffer);
   static void Writes(Job& job, Buffer& buffer);
   Handle Add(Value value, const std::string& tag) {
+    if (uint64_t& id = request().next_handle; id != 0) handles().SetNextId(id++);
     return handles().Add(std::move(value), owner(), tag);
   }
   /// Answers now or when the jobs end. Without this the answer is request().value, at the end.

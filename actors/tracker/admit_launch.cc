@@ -13,12 +13,12 @@ struct ReplicaLaunch {
   absl::Status operator()(CommandQueue& queue) const {
     absl::Status status = Run(queue);
     const bool own_failure = !status.ok() && !request->cancellation().cancelled();
-    if (own_failure && fleet->size() > 1)
-      status = WithContext(status, "replica ", replica->index());
+    if (own_failure && fleet->numbering.total > 1)
+      status = WithContext(status, "replica ", replica->number());
     if (request->collectives != nullptr) {
       // Peers must learn the cause before they see that this replica has left.
       if (own_failure) request->Cancel(status);
-      request->collectives->Leave(replica->index());
+      request->collectives->Leave(replica->number());
     }
     return status;
   }
@@ -34,15 +34,15 @@ struct ReplicaLaunch {
     StepObserver* const observer = recorder ? &*recorder : nullptr;
     ProgramFeeds feeds(*replica, queue, job->operation, observer);
     ExecutionContext context = {
-        .replica = replica->index(),
-        .replica_count = fleet->size(),
+        .replica = replica->number(),
+        .replica_count = fleet->numbering.total,
         .parameters = parameter_memory,
         .results = result_memory,
         .queue = &queue,
         .cancellation = &request->cancellation(),
         .feeds = &feeds,
         .communicator =
-            request->collectives ? &request->collectives->communicator(replica->index()) : nullptr,
+            request->collectives ? &request->collectives->communicator(replica->number()) : nullptr,
         .observer = observer};
     for (int kind = 0; kind < kMemoryKinds; ++kind) {
       if (scratch[kind] == nullptr) continue;
@@ -195,6 +195,13 @@ absl::Status Admit(Admission& admission, Launch& launch) {
     CHORUS_RETURN_IF_ERROR(ReserveMemory(admission, launch, arguments, works.back()));
   }
   if (!admission.Commit()) return absl::OkStatus();
+  if (request.rehearsal) {
+    Handles& donated = request.value.emplace<Handles>();
+    for (const int parameter : launch.program->donated_parameters) {
+      if (!execute.keep_arguments) donated.handles.push_back(execute.arguments[parameter]);
+    }
+    return absl::OkStatus();
+  }
 
   Handles results = AddResults(admission, blank, works, execute);
   if (!execute.keep_arguments) {
@@ -204,7 +211,8 @@ absl::Status Admit(Admission& admission, Launch& launch) {
   }
   const bool feeds = needs.infeed || needs.outfeed;
   if (feeds) request.MayWaitOnFeeds();
-  if (needs.collectives) request.collectives = fleet.collectives->Begin(request.cancellation());
+  if (needs.collectives && request.collectives == nullptr)
+    request.collectives = fleet.collectives->Begin(request.cancellation());
   for (ReplicaLaunch& work : works) {
     Job& job = admission.AddJob(work.replica->index(), Lane::kCompute, "execution");
     job.brief = needs.brief;

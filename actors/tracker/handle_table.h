@@ -40,6 +40,7 @@ class HandleTable {
   explicit HandleTable(uint64_t first_id) : first_id_(first_id), next_id_(first_id) {}
 
   Handle Add(Value value, ClientId owner, const std::string& tag);
+  void SetNextId(uint64_t id) { next_id_ = id; }
   /// The value stays where it is until its handle is removed.
   absl::StatusOr<Value*> Find(Handle handle);
   /// False if the handle is not live.

@@ -83,9 +83,9 @@ absl::Status Tracker::OutOfMemory(const Admission::Shortage& shortage) const {
   const Allocator& allocator = *shortage.allocator;
   const std::string largest = ledger_.handles.DescribeLargest(allocator);
   return ResourceExhausted("out of ", Name(allocator.kind()), " memory on replica ",
-                           shortage.replica, ": the request needs at least ", shortage.bytes,
-                           " bytes, with ", allocator.in_use(), " in use and a limit of ",
-                           allocator.limit(),
+                           ledger_.fleet.numbering.NumberOf(shortage.replica),
+                           ": the request needs at least ", shortage.bytes, " bytes, with ",
+                           allocator.in_use(), " in use and a limit of ", allocator.limit(),
                            largest.empty() ? "" : ". The largest live values: ", largest);
 }
 

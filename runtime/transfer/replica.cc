@@ -7,6 +7,7 @@ namespace chorus {
 Replica::Replica(int index, std::shared_ptr<Executor> executor, const ReplicaSettings& settings,
                  const WorkerFactory& workers, const std::shared_ptr<Tracer>& tracer)
     : index_(index),
+      number_(settings.number.value_or(index)),
       executor_(std::move(executor)),
       default_memory_(settings.default_memory),
       staging_(std::make_shared<Allocator>(executor_, MemoryKind::kPinnedHost, Shape::kMaxBytes)),
@@ -20,7 +21,7 @@ Replica::Replica(int index, std::shared_ptr<Executor> executor, const ReplicaSet
                                                       "outfeed"};
   for (int lane = 0; lane < kLanes; ++lane) {
     streams_[lane] =
-        std::make_unique<Stream>(Cat(kNames[lane], " ", index), executor_, workers, tracer);
+        std::make_unique<Stream>(Cat(kNames[lane], " ", number_), executor_, workers, tracer);
     if (static_cast<Lane>(lane) == Lane::kCompute) continue;
     transferers_[lane] = std::make_unique<Transferer>(
         staging_, settings.staging_bytes / (kLanes - 1), settings.force_staging);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 
 #include "chorus/runtime/device/allocator.h"
 #include "chorus/runtime/device/stream.h"
@@ -18,6 +19,8 @@ struct ReplicaSettings {
   bool force_staging = false;
   int64_t feed_items = 0;
   int64_t feed_bytes = 0;
+  /// Among the replicas of all processes. Its index if unset.
+  std::optional<int> number;
 };
 
 /// One replica's machinery: its executor, allocators, streams, staging and feed rings.
@@ -30,6 +33,8 @@ class Replica {
           const WorkerFactory& workers, const std::shared_ptr<Tracer>& tracer);
 
   int index() const { return index_; }
+  /// What programs and messages call it.
+  int number() const { return number_; }
   const std::shared_ptr<Executor>& executor() const { return executor_; }
   MemoryKind default_memory() const { return default_memory_; }
   /// Where a leaf lives: in the memory space of its shape, if it names one, or else in `otherwise`.
@@ -57,6 +62,7 @@ class Replica {
   static constexpr int kLanes = static_cast<int>(Lane::kNone);
 
   const int index_;
+  const int number_;
   const std::shared_ptr<Executor> executor_;
   const MemoryKind default_memory_;
   std::array<std::shared_ptr<Allocator>, kMemoryKinds> allocators_;
