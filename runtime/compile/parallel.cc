@@ -1,7 +1,5 @@
 #include "chorus/runtime/compile/parallel.h"
 
-#include <omp.h>
-
 #include <algorithm>
 #include <atomic>
 #include <system_error>
@@ -9,12 +7,6 @@
 #include <vector>
 
 namespace chorus::compile {
-
-void RunParts(int threads, absl::FunctionRef<void(int, int)> body) {
-  if (threads <= 1) return body(0, 1);
-#pragma omp parallel num_threads(threads)
-  body(omp_get_thread_num(), omp_get_num_threads());
-}
 
 void ParallelFor(int count, int threads, absl::FunctionRef<void(int)> body) {
   std::atomic<int> next = 0;

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "chorus/runtime/compile/constants.h"
+#include "chorus/runtime/compile/denormals.h"
 #include "chorus/runtime/compile/passes/patterns.h"
 #include "chorus/runtime/compile/steps/steps.h"
 #include "chorus/runtime/core/literal.h"
@@ -166,6 +167,7 @@ class Program final : public Executable {
     void* pinned = pinned_offset_ < 0
                        ? nullptr
                        : context.scratch[kPinned].Slice(pinned_offset_, kPinnedBytes).address;
+    const DenormalMode flush(executor->info().host_addressable);
     return RunSteps(steps_, {context, static_cast<int>(device), bases, pinned});
   }
 

@@ -5,6 +5,8 @@
 namespace chorus::compile {
 namespace {
 
+constexpr int kMaxViews = 16;
+
 bool IsLinear(const Affine& x) {
   return std::ranges::all_of(x.terms(),
                              [](const Affine::Term& t) { return t.atom->kind == Atom::kVariable; });
@@ -59,7 +61,7 @@ ContractionLoops::Source ContractionLoops::SourceOf(int operand) const {
   const hlo::Instruction* array = product_.operand(operand);
   Index index = indices_[operand];
   Source source{array, atoms_.Linearize(index, array->shape().dims())};
-  while (IsView(*array)) {
+  for (int views = 0; views < kMaxViews && IsView(*array); ++views) {
     index = MapOperand(atoms_, *array, 0, index).index;
     array = array->operand(0);
     const Affine offset = atoms_.Linearize(index, array->shape().dims());
@@ -70,7 +72,7 @@ ContractionLoops::Source ContractionLoops::SourceOf(int operand) const {
 
 Contraction ContractionLoops::Describe(const Affine& a, const Affine& b) const {
   const auto axes = [&](const std::vector<const Atom*>& variables) {
-    Contraction::Axes all;
+    Axes all;
     for (const Atom* x : variables) {
       all.push_back({x->max + 1, a.FactorOf(x), b.FactorOf(x), result_.FactorOf(x)});
     }

@@ -21,6 +21,24 @@ using enum hlo::Opcode;
 constexpr int64_t kMinProducts = 2048;
 constexpr size_t kMaxProducerSize = 12, kMaxArrays = 32;
 
+// Sums of these are exact in floating point, where they are faster.
+bool MultipliesBytes(const Instruction& product) {
+  return IsInteger(product.shape().type()) && std::ranges::all_of(product.operands(), [](Op x) {
+           return IsInteger(x->shape().type()) && BitWidth(x->shape().type()) <= 8;
+         });
+}
+
+bool NeedsDouble(const Instruction& product) {
+  if (!MultipliesBytes(product)) {
+    return product.shape().type() == ElementType::kF64 ||
+           product.operand(0)->shape().type() == ElementType::kF64;
+  }
+  int bits = 0;
+  for (const Op x : product.operands())
+    bits += BitWidth(x->shape().type()) - (IsSigned(x->shape().type()) ? 1 : 0);
+  return Product(FoldSizes(product)) > (int64_t{1} << (24 - bits));
+}
+
 bool SuitsGemm(const Instruction& product) {
   if ((product.opcode() != kDot && product.opcode() != kConvolution) ||
       product.shape().element_count() == 0 || product.operand(0)->shape().element_count() == 0 ||
@@ -28,18 +46,18 @@ bool SuitsGemm(const Instruction& product) {
     return false;
   }
   const ElementType type = product.shape().type();
-  if (!IsFloat(type) || type > ElementType::kF64) return false;
+  if (!(IsFloat(type) && type <= ElementType::kF64) && !MultipliesBytes(product)) return false;
   AtomPool atoms;
   const Contraction shape = ContractionLoops(atoms, product, nullptr).Describe(0, 0);
   const int64_t rows = Size(shape.rows), columns = Size(shape.columns), depth = Size(shape.depth);
+  // A few features of a convolution would leave most lanes idle, where a generated loop fills them.
+  if (product.opcode() == kConvolution && columns <= 4) return false;
   return rows > 1 && columns > 1 && depth > 2 && rows * columns > kMinProducts / depth;
 }
 
 // The product in f32 or f64, and with any padding applied beforehand.
 Op Canonical(Op product) {
-  const bool wide = product->shape().type() == ElementType::kF64 ||
-                    product->operand(0)->shape().type() == ElementType::kF64;
-  const ElementType type = wide ? ElementType::kF64 : ElementType::kF32;
+  const ElementType type = NeedsDouble(*product) ? ElementType::kF64 : ElementType::kF32;
   hlo::Computation& computation = *product->parent();
   const Op result = computation.AddClone(
       *product, {ConvertTo(product->operand(0), type), ConvertTo(product->operand(1), type)});
@@ -229,7 +247,10 @@ void OutlineContractions(hlo::Module& module) {
     for (const Op instruction : computation->PostOrder()) {
       if (instruction->removed() || !SuitsGemm(*instruction)) continue;
       const Op product = Canonical(instruction);
-      Replace(instruction, ConvertTo(product, instruction->shape().type()));
+      // Integers wrap, where a conversion from floating point would saturate.
+      const ElementType type = instruction->shape().type();
+      const ElementType whole = NeedsDouble(*instruction) ? ElementType::kS64 : ElementType::kS32;
+      Replace(instruction, ConvertTo(IsFloat(type) ? product : ConvertTo(product, whole), type));
       Outline(product);
     }
   }

@@ -5,16 +5,14 @@
 #include <span>
 
 #include "chorus/runtime/compile/host/gemm_tiles.h"
-#include "chorus/runtime/compile/parallel.h"
+#include "chorus/runtime/compile/host/team.h"
 
 namespace chorus::compile {
 namespace {
 
-using Axis = Contraction::Axis;
-using Axes = Contraction::Axes;
-
 constexpr int64_t kMaxBlockDepth = 1024, kMaxBlockColumns = 512, kBlockRows = 48;
-constexpr double kCyclesPerThread = 5000;
+constexpr int64_t kMinDepthPart = 512, kMaxPartsPerThread = 8;
+constexpr double kCyclesPerThread = 4000, kCyclesPerPart = 100000;
 
 int64_t Tune(const char* name, int64_t value) {
   const char* text = std::getenv(name);
@@ -28,47 +26,7 @@ int64_t EvenPart(int64_t total, int64_t limit) {
   return CeilDivide(total, CeilDivide(total, limit));
 }
 
-void MergeNeighbours(Axes& axes) {
-  Axes merged;
-  for (const Axis& axis : axes) {
-    if (axis.size == 1) continue;
-    if (!merged.empty() && merged.back().a == axis.a * axis.size &&
-        merged.back().b == axis.b * axis.size && merged.back().c == axis.c * axis.size) {
-      merged.back() = {merged.back().size * axis.size, axis.a, axis.b, axis.c};
-    } else {
-      merged.push_back(axis);
-    }
-  }
-  axes = merged.empty() ? Axes(1) : merged;
-}
-
-int64_t OffsetOf(std::span<const Axis> axes, int64_t Axis::* stride, int64_t position) {
-  int64_t offset = 0;
-  for (size_t d = axes.size(); d-- > 1; position /= axes[d].size) {
-    offset += position % axes[d].size * axes[d].*stride;
-  }
-  return axes.empty() ? 0 : offset + position * axes[0].*stride;
-}
-
-void FillOffsets(std::span<const Axis> axes, int64_t Axis::* stride, int64_t first, int64_t count,
-                 int64_t* offsets) {
-  const int64_t size = axes.back().size, step = axes.back().*stride;
-  int64_t outer = first < size ? 0 : first / size, inner = first - outer * size;
-  for (int64_t* end = offsets + count; offsets != end; ++outer, inner = 0) {
-    int64_t offset = OffsetOf(axes.first(axes.size() - 1), stride, outer) + inner * step;
-    for (int64_t* stop = std::min(end, offsets + size - inner); offsets != stop; offset += step) {
-      *offsets++ = offset;
-    }
-  }
-}
-
 }  // namespace
-
-int64_t Size(const Axes& axes) {
-  int64_t size = 1;
-  for (const Axis& axis : axes) size *= axis.size;
-  return size;
-}
 
 // One thread's share of one product.
 template <class T>
@@ -84,23 +42,26 @@ class Gemm::Worker {
         packed_b_(reinterpret_cast<T*>(operands.scratch + thread * gemm.thread_scratch_)),
         packed_a_(packed_b_ + gemm.packed_b_bytes_ / sizeof(T)) {}
 
-  void Run(int thread) {
+  void Run(int number) {
     const auto share = [&](int64_t total, int parts) {
-      const int64_t part = thread % parts;
-      thread /= parts;
+      const int64_t part = number % parts;
+      number /= parts;
       return std::pair(total * part / parts, total * (part + 1) / parts);
     };
     const auto [first_row, end_row] = share(gemm_.rows_, gemm_.row_parts_);
     const auto [first_vector, end_vector] = share(gemm_.vectors_, gemm_.column_parts_);
     const auto [first_batch, end_batch] = share(gemm_.batches_, gemm_.batch_parts_);
+    T* const c = number == 0 ? static_cast<T*>(operands_.c) : Copy(gemm_, operands_, number);
+    const auto [first_depth, end_depth] = share(gemm_.depth_, gemm_.depth_parts_);
     for (int64_t batch = first_batch; batch < end_batch; ++batch) {
       a_ = static_cast<const T*>(operands_.a) + shape_.a_offset +
            OffsetOf(shape_.batch, &Axis::a, batch);
-      c_ = static_cast<T*>(operands_.c) + OffsetOf(shape_.batch, &Axis::c, batch);
+      c_ = c + OffsetOf(shape_.batch, &Axis::c, batch);
       for (int64_t v = first_vector; v < end_vector; v += gemm_.block_vectors_) {
         CutPanels(v, std::min(gemm_.block_vectors_, end_vector - v));
-        for (int64_t k = 0; k < gemm_.depth_; k += gemm_.block_depth_) {
-          StartBlock(batch, k);
+        for (int64_t k = first_depth; k < end_depth; k += gemm_.block_depth_) {
+          accumulate_ = k > first_depth;
+          StartBlock(batch, k, std::min(gemm_.block_depth_, end_depth - k));
           for (int64_t row = first_row; row < end_row; row += kBlockRows) {
             MultiplyRows(row, std::min(kBlockRows, end_row - row));
           }
@@ -109,14 +70,19 @@ class Gemm::Worker {
     }
   }
 
+  static T* Copy(const Gemm& gemm, const Operands& operands, int depth_part) {
+    return reinterpret_cast<T*>(operands.scratch + gemm.threads_ * gemm.thread_scratch_ +
+                                (depth_part - 1) * gemm.result_bytes());
+  }
+
  private:
   // The columns that one tile spans.
   struct Panel {
     int64_t first_vector, vectors;
     /// Within the block.
     int64_t first_column, columns;
-    /// Whether its columns are whole vectors of `c`.
-    bool direct;
+    /// Whether its columns are neighbours in `c`, and whole vectors too.
+    bool contiguous, direct;
     const T* b;
     int64_t b_stride;
   };
@@ -132,15 +98,15 @@ class Gemm::Worker {
       panel = {first_vector + v, CeilDivide(vectors - v, panel_count_ - p), v * tiles_.lanes};
       panel.columns = std::min(panel.vectors * tiles_.lanes, columns - panel.first_column);
       const int64_t* offsets = c_columns_ + panel.first_column;
-      panel.direct = panel.columns == panel.vectors * tiles_.lanes;
-      for (int64_t j = 1; j < panel.columns; ++j) panel.direct &= offsets[j] == offsets[0] + j;
+      panel.contiguous = true;
+      for (int64_t j = 1; j < panel.columns; ++j) panel.contiguous &= offsets[j] == offsets[0] + j;
+      panel.direct = panel.contiguous && panel.columns == panel.vectors * tiles_.lanes;
     }
   }
 
-  void StartBlock(int64_t batch, int64_t first_depth) {
-    const int64_t depth = std::min(gemm_.block_depth_, gemm_.depth_ - first_depth);
+  void StartBlock(int64_t batch, int64_t first_depth, int64_t depth) {
     arguments_.depth = depth;
-    accumulate_ = first_depth > 0;
+
     const T* b = static_cast<const T*>(operands_.b) + shape_.b_offset +
                  OffsetOf(shape_.batch, &Axis::b, batch);
     FillOffsets(shape_.depth, &Axis::b, first_depth, gemm_.packs_b_ ? depth : 1, other_depths_);
@@ -190,7 +156,11 @@ class Gemm::Worker {
       arguments_.c[r] = panel.direct ? c_ + c_rows[r] + c_columns[0] : spill_[r];
     }
     tiles_.tiles[height][panel.vectors](arguments_);
-    for (int r = 0; !panel.direct && r < height; ++r) {
+    if (panel.direct) return;
+    if (panel.contiguous && !accumulate_)
+      return tiles_.copy_rows(spill_[0], std::size(spill_[0]), c_ + c_columns[0], c_rows, height,
+                              panel.columns);
+    for (int r = 0; r < height; ++r) {
       for (int64_t j = 0; j < panel.columns; ++j) {
         T& c = c_[c_rows[r] + c_columns[j]];
         c = accumulate_ ? c + spill_[r][j] : spill_[r][j];
@@ -243,9 +213,12 @@ Gemm::Gemm(Contraction contraction, const Processor& processor, int max_threads,
   // With few rows nothing is reused for long, and a block may as well stay in the first cache.
   const int64_t block_bytes =
       own_rows <= 8 ? 32 << 10 : processor.level2_bytes * Tune("L2", 4) / 16;
-  block_depth_ = EvenPart(depth_, own_rows <= 8 ? Tune("KS", 32)
-                                  : packs_a_    ? Tune("KA", 256)
-                                                : Tune("KC", 512));
+  block_depth_ =
+      EvenPart(CeilDivide(depth_, depth_parts_), own_rows <= 8 && own_vectors > tile_vectors &&
+                                                         (produced || shape_.depth.back().b != 1)
+                                                     ? Tune("KS", 32)
+                                                 : packs_a_ ? Tune("KA", 256)
+                                                            : Tune("KC", 512));
   const int64_t most_vectors =
       std::clamp(block_bytes / (block_depth_ * vector_bytes_ * tile_vectors), int64_t{1},
                  kMaxBlockColumns / (lanes * tile_vectors)) *
@@ -255,6 +228,7 @@ Gemm::Gemm(Contraction contraction, const Processor& processor, int max_threads,
   packed_b_bytes_ = packs_b_ ? block_depth_ * block_vectors_ * vector_bytes_ : 0;
   const int64_t packed_a_bytes = packs_a_ ? block_depth_ * kBlockRows * shape_.element_bytes : 0;
   thread_scratch_ = CeilDivide(packed_b_bytes_ + packed_a_bytes, 64) * 64;
+  Subdivide();
 }
 
 double Gemm::cycles() const {
@@ -263,34 +237,68 @@ double Gemm::cycles() const {
                     (static_cast<double>(rows_) / 2 + 2));
 }
 
-// Threads that share columns each copy `b`, and narrow shares of the columns fill no tile.
+// Threads that share columns each copy `b`, narrow shares of the columns fill no tile, and shares
+// of the depth must be added up.
 void Gemm::Divide(int max_threads) {
   const int threads =
       static_cast<int>(std::clamp<double>(cycles() / kCyclesPerThread, 1, max_threads));
+  const auto part = [](int64_t total, int parts) {
+    return static_cast<double>(CeilDivide(total, parts));
+  };
   double best = 0;
-  for (int batch = 1; batch <= std::min<int64_t>(threads, batches_); ++batch) {
-    for (int column = 1; column <= std::min<int64_t>(threads / batch, vectors_); ++column) {
-      const int row = static_cast<int>(std::min<int64_t>(threads / batch / column, rows_));
-      const double cost = static_cast<double>(CeilDivide(batches_, batch)) *
-                          (static_cast<double>(CeilDivide(vectors_, column)) + 0.5) *
-                          static_cast<double>(CeilDivide(rows_, row) + Tune("PC", 12));
-      if (best != 0 && cost >= best) continue;
-      best = cost;
-      batch_parts_ = batch, column_parts_ = column, row_parts_ = row;
+  for (int depth = 1; depth <= threads && (depth == 1 || depth_ / depth >= kMinDepthPart);
+       ++depth) {
+    for (int batch = 1; batch <= std::min<int64_t>(threads / depth, batches_); ++batch) {
+      for (int column = 1; column <= std::min<int64_t>(threads / depth / batch, vectors_);
+           ++column) {
+        const int row =
+            static_cast<int>(std::min<int64_t>(threads / depth / batch / column, rows_));
+        const double cost = part(batches_, batch) * (part(vectors_, column) + 0.5) *
+                                (part(rows_, row) + 12) * part(depth_, depth) +
+                            static_cast<double>(result_bytes()) * (depth - 1) * 2;
+        if (best != 0 && cost >= best) continue;
+        best = cost;
+        batch_parts_ = batch, column_parts_ = column, row_parts_ = row, depth_parts_ = depth;
+      }
     }
+  }
+  threads_ = batch_parts_ * column_parts_ * row_parts_ * depth_parts_;
+}
+
+// Cuts each thread's share where that repeats little or no copying, so that others can help.
+void Gemm::Subdivide() {
+  const auto cut = [&](int& parts, int64_t most) {
+    const int pieces = batch_parts_ * column_parts_ * row_parts_ * depth_parts_ / threads_;
+    const double affordable =
+        std::min<double>(cycles() / threads_ / kCyclesPerPart, kMaxPartsPerThread) / pieces;
+    int factor = static_cast<int>(
+        std::clamp<double>(static_cast<double>(most / parts), 1, std::max(affordable, 1.0)));
+    while (&parts != &row_parts_ && most / parts % factor != 0 && most / parts < 4 * factor)
+      --factor;
+    parts *= threads_ > 1 ? factor : 1;
+  };
+  cut(batch_parts_, batches_);
+  if (vectors_ % (block_vectors_ * column_parts_) == 0) {
+    int blocks = column_parts_;
+    cut(blocks, vectors_ / block_vectors_);
+    if (vectors_ / block_vectors_ % blocks == 0) column_parts_ = blocks;
+  }
+  cut(row_parts_, rows_ / (packs_b_ ? 768 : 96));
+}
+
+template <class T>
+void Gemm::RunAs(const Operands& operands) const {
+  RunParts(threads_, batch_parts_ * column_parts_ * row_parts_ * depth_parts_,
+           [&](int part, int thread) { Worker<T>(*this, operands, thread).Run(part); });
+  T* const c = static_cast<T*>(operands.c);
+  for (int part = 1; part < depth_parts_; ++part) {
+    std::transform(c, c + result_bytes() / sizeof(T), Worker<T>::Copy(*this, operands, part), c,
+                   std::plus());
   }
 }
 
 void Gemm::Run(const Operands& operands) const {
-  RunParts(threads(), [&](int part, int parts) {
-    for (int thread = part; thread < threads(); thread += parts) {
-      if (shape_.element_bytes == 4) {
-        Worker<float>(*this, operands, thread).Run(thread);
-      } else {
-        Worker<double>(*this, operands, thread).Run(thread);
-      }
-    }
-  });
+  shape_.element_bytes == 4 ? RunAs<float>(operands) : RunAs<double>(operands);
 }
 
 }  // namespace chorus::compile

@@ -7,26 +7,18 @@
 #include <cstdint>
 #include <vector>
 
+#include "chorus/runtime/compile/host/axes.h"
 #include "chorus/runtime/compile/host/processor.h"
 
 namespace chorus::compile {
 
 /// c[batch, row, column] = sum over depth of a[batch, row, depth] * b[batch, depth, column]
 struct Contraction {
-  /// A size, and the strides along it in elements.
-  struct Axis {
-    int64_t size = 1, a = 0, b = 0, c = 0;
-  };
-  /// Outermost first.
-  using Axes = std::vector<Axis>;
-
   Axes batch, rows, columns, depth;
   int64_t a_offset = 0, b_offset = 0;
   /// 4 for f32, and 8 for f64.
   int element_bytes = 4;
 };
-
-int64_t Size(const Contraction::Axes& axes);
 
 /// Generated code that computes `b`. It fills `to` with `depth` rows of `vectors` vectors.
 using ProduceFunction = void(std::byte* const* arrays, int64_t batch, int64_t first_depth,
@@ -46,19 +38,27 @@ class Gemm {
   };
   void Run(const Operands& operands) const;
 
-  int64_t scratch_bytes() const { return threads() * thread_scratch_; }
-  int threads() const { return batch_parts_ * row_parts_ * column_parts_; }
+  int64_t scratch_bytes() const {
+    return threads_ * thread_scratch_ + (depth_parts_ - 1) * result_bytes();
+  }
+  int threads() const { return threads_; }
   double cycles() const;
 
  private:
   template <class T>
   class Worker;
   void Divide(int max_threads);
+  void Subdivide();
+  int64_t result_bytes() const { return batches_ * rows_ * columns_ * shape_.element_bytes; }
+  template <class T>
+  void RunAs(const Operands& operands) const;
 
   Contraction shape_;
   int vector_bytes_;
   int64_t batches_, rows_, columns_, depth_, vectors_;
-  int batch_parts_ = 1, row_parts_ = 1, column_parts_ = 1;
+  int threads_ = 1;
+  /// Each part of the depth but the first sums into a copy of `c` in the scratch memory.
+  int batch_parts_ = 1, row_parts_ = 1, column_parts_ = 1, depth_parts_ = 1;
   /// One block of `b` stays in the cache while all rows pass over it.
   int64_t block_depth_ = 0, block_vectors_ = 0;
   bool packs_a_ = false, packs_b_ = true;

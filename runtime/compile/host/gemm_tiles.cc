@@ -65,56 +65,78 @@ struct Simd {
     return misses == 0;
   }
 
-  CHORUS_INLINE static void PackVector(const T* from, const int64_t* row_offsets, int64_t rows,
-                                       const int64_t* column_offsets, int64_t columns, T* to,
-                                       int64_t stride) {
-    const bool is_run = columns == kLanes && IsRun(column_offsets, kLanes);
+  // For fewer elements than two of `kChunk`.
+  template <int kChunk>
+  CHORUS_INLINE static void CopyFew(const T* from, T* to, int64_t count) {
+    if (count >= kChunk) {
+      std::memcpy(to, from, kChunk * sizeof(T));
+      std::memcpy(to + count - kChunk, from + count - kChunk, kChunk * sizeof(T));
+    } else if constexpr (kChunk > 1) {
+      CopyFew<kChunk / 2>(from, to, count);
+    }
+  }
+
+  CHORUS_INLINE static void Copy(const T* from, T* to, int64_t count) {
+    if (count < kLanes) return CopyFew<kLanes / 2>(from, to, count);
+    for (int64_t i = 0; i + kLanes < count; i += kLanes) *At(to + i) = *At(from + i);
+    *At(to + count - kLanes) = *At(from + count - kLanes);
+  }
+
+  // Up to a vector of columns that are not neighbours.
+  CHORUS_INLINE static void PackScattered(const T* from, const int64_t* row_offsets, int64_t rows,
+                                          const int64_t* column_offsets, int64_t columns, T* to,
+                                          int64_t stride) {
     for (int64_t k = 0; k < rows;) {
-      if (is_run) {
-        *At(to + k * stride) = *At(from + row_offsets[k] + column_offsets[0]);
-        ++k;
-      } else if (columns == kLanes && k + kLanes <= rows && IsRun(row_offsets + k, kLanes)) {
+      if (columns == kLanes && k + kLanes <= rows && IsRun(row_offsets + k, kLanes)) {
         TransposeSquare(from + row_offsets[k], column_offsets, to + k * stride, stride,
                         std::make_index_sequence<kLanes>());
         k += kLanes;
-      } else {
-        *At(to + k * stride) = Vector{};
-        for (int64_t j = 0; j < columns; ++j)
-          to[k * stride + j] = from[row_offsets[k] + column_offsets[j]];
-        ++k;
+        continue;
       }
+      for (int64_t j = 0; j < columns; ++j)
+        to[k * stride + j] = from[row_offsets[k] + column_offsets[j]];
+      ++k;
     }
   }
 
   CHORUS_INLINE static void Pack(const T* from, const int64_t* row_offsets, int64_t rows,
                                  const int64_t* column_offsets, int64_t columns, T* to,
                                  int64_t stride) {
-    int64_t j = IsRun(column_offsets, columns) ? columns / kLanes * kLanes : 0;
-    for (int64_t k = 0; j > 0 && k < rows; ++k) {
-      const T* row = from + row_offsets[k] + column_offsets[0];
-      for (int64_t i = 0; i < j; i += kLanes) *At(to + k * stride + i) = *At(row + i);
-    }
-    for (; j < columns; j += kLanes) {
-      PackVector(from, row_offsets, rows, column_offsets + j,
-                 columns - j < kLanes ? columns - j : kLanes, to + j, stride);
+    for (int64_t j = 0, count = 0; j < columns; j += count) {
+      count = 1;
+      while (j + count < columns && column_offsets[j + count] == column_offsets[j] + count) ++count;
+      if (count > 1) {
+        const T* run = from + column_offsets[j];
+        for (int64_t k = 0; k < rows; ++k) Copy(run + row_offsets[k], to + k * stride + j, count);
+        continue;
+      }
+      // The last columns overlap those before them, to make a whole square.
+      if (j + kLanes > columns && columns >= kLanes) j = columns - kLanes;
+      count = columns < kLanes ? columns - j : kLanes;
+      PackScattered(from, row_offsets, rows, column_offsets + j, count, to + j, stride);
     }
   }
 };
 
 // The same routines under each instruction set, with the tiles that its registers hold.
-#define CHORUS_DEFINE_ISA(Name, attributes, bytes, registers)                              \
-  template <class T>                                                                       \
-  struct Name {                                                                            \
-    static constexpr int kBytes = bytes, kRegisters = registers;                           \
-    template <int kRows, int kVectors>                                                     \
-    attributes static void Tile(const typename GemmTiles<T>::Arguments& x) {               \
-      Simd<T, kBytes>::template Tile<kRows, kVectors>(x);                                  \
-    }                                                                                      \
-    attributes static void Pack(const T* from, const int64_t* row_offsets, int64_t rows,   \
-                                const int64_t* column_offsets, int64_t columns, T* to,     \
-                                int64_t stride) {                                          \
-      Simd<T, kBytes>::Pack(from, row_offsets, rows, column_offsets, columns, to, stride); \
-    }                                                                                      \
+#define CHORUS_DEFINE_ISA(Name, attributes, bytes, registers)                                    \
+  template <class T>                                                                             \
+  struct Name {                                                                                  \
+    static constexpr int kBytes = bytes, kRegisters = registers;                                 \
+    template <int kRows, int kVectors>                                                           \
+    attributes static void Tile(const typename GemmTiles<T>::Arguments& x) {                     \
+      Simd<T, kBytes>::template Tile<kRows, kVectors>(x);                                        \
+    }                                                                                            \
+    attributes static void CopyRows(const T* from, int64_t stride, T* to,                        \
+                                    const int64_t* row_offsets, int64_t rows, int64_t columns) { \
+      for (int64_t r = 0; r < rows; ++r)                                                         \
+        Simd<T, kBytes>::Copy(from + r * stride, to + row_offsets[r], columns);                  \
+    }                                                                                            \
+    attributes static void Pack(const T* from, const int64_t* row_offsets, int64_t rows,         \
+                                const int64_t* column_offsets, int64_t columns, T* to,           \
+                                int64_t stride) {                                                \
+      Simd<T, kBytes>::Pack(from, row_offsets, rows, column_offsets, columns, to, stride);       \
+    }                                                                                            \
   }
 CHORUS_DEFINE_ISA(Portable, , 16, 16);
 #ifdef __x86_64__
@@ -134,7 +156,8 @@ void AddTile(GemmTiles<T>& table) {
 template <class T, class Isa, size_t... kShape>
 GemmTiles<T> MakeTable(std::index_sequence<kShape...>) {
   constexpr int kRows = GemmTiles<T>::kMaxRows;
-  GemmTiles<T> table{.lanes = Isa::kBytes / sizeof(T), .pack = Isa::Pack};
+  GemmTiles<T> table{
+      .lanes = Isa::kBytes / sizeof(T), .pack = Isa::Pack, .copy_rows = Isa::CopyRows};
   (AddTile<T, Isa, kShape % kRows + 1, kShape / kRows + 1>(table), ...);
   return table;
 }

@@ -21,9 +21,13 @@ struct GemmTiles {
     bool accumulate;
   };
   using Tile = void(const Arguments&);
-  /// to[k * stride + j] = from[row_offsets[k] + column_offsets[j]], and zero up to a whole vector.
+  /// to[k * stride + j] = from[row_offsets[k] + column_offsets[j]]
   using Pack = void(const T* from, const int64_t* row_offsets, int64_t rows,
                     const int64_t* column_offsets, int64_t columns, T* to, int64_t stride);
+
+  /// to[row_offsets[r] + j] = from[r * stride + j]
+  using CopyRows = void(const T* from, int64_t stride, T* to, const int64_t* row_offsets,
+                        int64_t rows, int64_t columns);
 
   int lanes;
   /// The widest tile, and the most rows that fit in registers for each width.
@@ -32,6 +36,7 @@ struct GemmTiles {
   /// By rows and vectors.
   Tile* tiles[kMaxRows + 1][kMaxVectors + 1];
   Pack* pack;
+  CopyRows* copy_rows;
 
   static const GemmTiles& For(int vector_bytes);
 };

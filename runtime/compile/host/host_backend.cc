@@ -6,8 +6,10 @@
 #include "chorus/runtime/compile/host/contractions.h"
 #include "chorus/runtime/compile/host/kernel_emitter.h"
 #include "chorus/runtime/compile/host/sort.h"
+#include "chorus/runtime/compile/host/team.h"
+#include "chorus/runtime/compile/host/transpose.h"
+#include "chorus/runtime/compile/host/undilate.h"
 #include "chorus/runtime/compile/host/whole_loop.h"
-#include "chorus/runtime/compile/parallel.h"
 #include "chorus/runtime/compile/passes/passes.h"
 #include "chorus/runtime/core/status.h"
 
@@ -27,6 +29,7 @@ class KernelStep final : public Step {
         function_(function),
         slices_(OperandSlices(fusion, plan)),
         threads_(kernel.threads),
+        parts_(kernel.parts),
         cycles_(kernel.threads == 1 ? kernel.cycles : kUnbounded) {
     slices_.insert(slices_.end(), plan.slices(fusion).begin(), plan.slices(fusion).end());
   }
@@ -38,7 +41,7 @@ class KernelStep final : public Step {
     if (threads_ == 1) {
       kernel(arrays, 0, 1);
     } else {
-      RunParts(threads_, [&](int part, int parts) { kernel(arrays, part, parts); });
+      RunParts(threads_, parts_, [&](int part, int) { kernel(arrays, part, parts_); });
     }
     return absl::OkStatus();
   }
@@ -47,7 +50,7 @@ class KernelStep final : public Step {
  private:
   const Jit::Function* function_;
   std::vector<plan::Slice> slices_;
-  int threads_;
+  int threads_, parts_;
   double cycles_;
 };
 
@@ -61,11 +64,12 @@ class HostBackend final : public Backend {
   absl::Status Lower(hlo::Module& module) override {
     SplitReductions(module, kReductionParts);
     ExtractSortKeys(module);
+    UndilateConvolutions(module);
     OutlineContractions(module);
     return absl::OkStatus();
   }
 
-  FusionOptions fusion_options() const override { return {}; }
+  FusionOptions fusion_options() const override { return {.is_library_call = IsTiledTranspose}; }
 
   bool MayShare(const Instruction& user, const hlo::LeafAlias& pair) override {
     if (user.opcode() == hlo::Opcode::kAllReduce) return plan::MayShareByDefault(user, pair);
@@ -100,6 +104,8 @@ class HostBackend final : public Backend {
     if (IsContraction(instruction))
       return MakeContractionStep(instruction, plan, processor_, threads_, jit_);
     if (IsSort(instruction)) return MakeSortStep(instruction, plan, threads_, jit_);
+    if (IsTiledTranspose(instruction))
+      return MakeTransposeStep(instruction, plan, processor_, threads_);
     Kernel* kernel = KernelOf(instruction);
     if (kernel == nullptr) {
       return Unimplemented(instruction.opcode_name(), " (", instruction.name(), ") on the host");

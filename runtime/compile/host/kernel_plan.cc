@@ -19,8 +19,8 @@ using enum hlo::Opcode;
 // Costs, in about half a cycle each.
 constexpr double kShuffleCost = 4, kGatherCostPerLane = 2.5, kScatterCostPerLane = 4;
 constexpr double kCombineLanesCost = 12, kSerialStepCost = 4, kCostPerCycle = 2;
-constexpr double kBytesPerCycle = 24, kCyclesPerThread = 6000;
-constexpr int kMaxLanes = 128;
+constexpr double kBytesPerCycle = 24, kCyclesPerThread = 4000, kCyclesPerPart = 50000;
+constexpr int kMaxLanes = 128, kMaxPartsPerThread = 8;
 
 // Work that is done on each iteration of one loop.
 struct Use {
@@ -79,6 +79,10 @@ class Planner {
       }
     }
     if (!shared) plan_.threads = 1;
+    plan_.parts = plan_.threads *
+                  static_cast<int>(std::clamp<double>(
+                      std::min(plan_.cycles / kCyclesPerPart, shared_trips_ / 4) / plan_.threads, 1,
+                      kMaxPartsPerThread));
     return std::move(plan_);
   }
 
@@ -109,7 +113,8 @@ class Planner {
       const Instruction& instruction = **it;
       std::vector<Access>& places = accesses[&instruction];
       const bool is_parameter = instruction.opcode() == kParameter;
-      if (!is_parameter && places.size() > 1 && IsWorthStaging(instruction)) {
+      if (!is_parameter &&
+          (places.size() > 1 ? IsWorthStaging(instruction) : FeedsLanes(instruction, places))) {
         if (auto fill = model_.Stage(instruction, places)) {
           places.push_back(*fill);
           for (const Access& access : places) {
@@ -144,6 +149,31 @@ class Planner {
         widest_ = std::max(widest_, HostByteWidth(type));
       }
     }
+  }
+
+  // A fold along memory yields one element at a time. Staging a row of those lets what follows it
+  // work on vectors, unless threads would each have to compute the whole row.
+  bool FeedsLanes(const Instruction& fold, const std::vector<Access>& places) const {
+    if (places.empty() || &fold == &root_ || !fold.shape().is_array() || fold.shape().rank() == 0 ||
+        fold.shape().dims().back() < 8 || (fold.opcode() != kReduce && fold.opcode() != kDot)) {
+      return false;
+    }
+    const Shape& input = fold.operand(0)->shape();
+    const hlo::Dims& folded =
+        fold.opcode() == kDot ? fold.attributes().dot.lhs_contracting : fold.dimensions();
+    const bool along_memory = std::ranges::count(folded, input.rank() - 1) > 0 &&
+                              input.dims().back() >= 16 &&
+                              (fold.opcode() == kReduce || fold.operand(1)->shape().rank() == 1);
+    const AccessModel::Loop& loop = model_.loops()[places[0].loop];
+    const bool whole_row = loop.variable != nullptr &&
+                           places[0].index.back() == Affine::Of(loop.variable) &&
+                           loop.variable->max + 1 == fold.shape().dims().back();
+    const bool is_innermost =
+        std::ranges::none_of(model_.loops(), [&](const AccessModel::Loop& other) {
+          return other.parent == places[0].loop && other.nest == loop.nest;
+        });
+    return along_memory && whole_row && is_innermost &&
+           (model_.loops()[loop.parent].shareable >= 8 || input.element_count() <= 16384);
   }
 
   Affine Linear(const Instruction& array, const Access& access) {
@@ -242,7 +272,8 @@ class Planner {
         } else if (use.kind == Use::kIndex) {
           each = (stride ? use.cost : 2 * kShuffleCost) * vectors;
         } else if (use.kind == Use::kStore && stride != 1) {
-          each = kScatterCostPerLane * lanes;
+          const bool shuffled = stride > 1 && stride <= 4 && processor_.vector_bytes == 64;
+          each = shuffled ? 2 * kShuffleCost * vectors : kScatterCostPerLane * lanes;
         } else if (stride != 1) {
           const bool shuffled = stride && *stride >= -1 && *stride <= 4;
           each = shuffled ? kShuffleCost * vectors : kGatherCostPerLane * lanes;
@@ -298,7 +329,7 @@ class Planner {
     Choice best{CostWithoutLanes(n, std::ssize(loops))};
     if (groups_[n].empty() || std::ranges::count(nest.sizes, 0) > 0) return best;
     best.cost += steps(groups_[n].back()) * (is_fold ? kSerialStepCost : 1);
-    if (is_fold && opcode != kReduce && opcode != kDot) return best;
+    if (is_fold && opcode != kReduce && opcode != kDot && opcode != kConvolution) return best;
     // Without an identity, the first vector must be full.
     const bool primes = is_fold && opcode == kReduce && !SimpleReducer(*nest.owner->callee());
 
@@ -350,7 +381,7 @@ class Planner {
   }
 
   // Shares the outermost loop that divides evenly enough, or else the longest.
-  bool Share(int n, LoopNest& nest) const {
+  bool Share(int n, LoopNest& nest) {
     if (root_.opcode() == kScatter) return false;
     int chosen = -1;
     int64_t longest = 0;
@@ -362,6 +393,8 @@ class Planner {
       if (trips % plan_.threads == 0 || trips >= 4 * plan_.threads) break;
     }
     if (chosen >= 0) nest[chosen].shared = true;
+    // Only outermost, since each part repeats what is outside its loop.
+    shared_trips_ = chosen == 0 ? static_cast<double>(longest) : 0;
     return chosen >= 0 && (longest > 1 || root_.opcode() == kConcatenate);
   }
 
@@ -373,7 +406,7 @@ class Planner {
   std::vector<Use> uses_;
   std::vector<std::vector<Group>> groups_;  // By nest.
   std::vector<Choice> choices_;
-  double bytes_ = 0;
+  double bytes_ = 0, shared_trips_ = 0;
   int widest_ = 4, base_lanes_ = 1;
   KernelPlan plan_;
 };

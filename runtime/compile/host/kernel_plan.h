@@ -15,7 +15,8 @@ struct KernelPlan {
   LoopPlan inner;
   /// One per operand of a root that is a concatenation, and otherwise one.
   std::vector<LoopNest> results;
-  int threads = 1;
+  /// Long kernels have several parts for each thread, so that a slow thread can be helped.
+  int threads = 1, parts = 1;
   /// Estimates of the time on one thread, and of the operations in the code.
   double cycles = 0, size = 0;
   /// The parameters and results that are touched only at the element that the innermost loop is

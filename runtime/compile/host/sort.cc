@@ -5,10 +5,10 @@
 #include <numeric>
 
 #include "chorus/runtime/compile/host/kernel_emitter.h"
+#include "chorus/runtime/compile/host/team.h"
 #include "chorus/runtime/compile/ir/addressing.h"
 #include "chorus/runtime/compile/ir/arithmetic.h"
 #include "chorus/runtime/compile/ir/operations.h"
-#include "chorus/runtime/compile/parallel.h"
 #include "chorus/runtime/compile/passes/build.h"
 
 namespace chorus::compile {
@@ -162,8 +162,9 @@ class SortStep final : public Step {
   absl::Status Run(const Frame& frame) const override {
     auto** arrays = static_cast<std::byte**>(__builtin_alloca(inputs_.size() * sizeof(std::byte*)));
     for (size_t i = 0; i < inputs_.size(); ++i) arrays[i] = frame.Address(inputs_[i]);
-    RunParts(lines_.threads, [&](int part, int parts) {
-      std::byte* scratch = frame.Address(scratch_) + part * lines_.thread_scratch;
+    const int parts = 4 * lines_.threads;
+    RunParts(lines_.threads, parts, [&](int part, int thread) {
+      std::byte* scratch = frame.Address(scratch_) + thread * lines_.thread_scratch;
       for (int64_t line = lines_.count * part / parts; line < lines_.count * (part + 1) / parts;
            ++line) {
         SortLine(frame, arrays, line, scratch);

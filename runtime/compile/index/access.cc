@@ -234,7 +234,7 @@ std::vector<AccessModel::Read> AccessModel::RootReads(const Instruction& root) {
 std::optional<Access> AccessModel::Stage(const Instruction& instruction,
                                          const std::vector<Access>& accesses) {
   const Shape& shape = instruction.shape();
-  if (accesses.size() < 2 || shape.rank() == 0 || IsSubByte(shape.type()) || IsView(instruction) ||
+  if (accesses.empty() || shape.rank() == 0 || IsSubByte(shape.type()) || IsView(instruction) ||
       shape.dims().back() * HostByteWidth(shape.type()) > kMaxStagedBytes) {
     return std::nullopt;
   }

@@ -65,8 +65,8 @@ class AccessModel {
   /// IsStoredInPieces. Operands that are updated in place are left out.
   std::vector<Read> RootReads(const hlo::Instruction& root);
 
-  /// If several loops read the same short row of `instruction`, the one access that would fill a
-  /// buffer for them all.
+  /// If the accesses are loops over the same short row of `instruction`, the one access that would
+  /// fill a buffer for them all.
   std::optional<Access> Stage(const hlo::Instruction& instruction,
                               const std::vector<Access>& accesses);
 

@@ -22,6 +22,14 @@ Value Reverse(Value value) {
   return value ? Lanes(value, value.lanes - 1, value.lanes, -1) : value;
 }
 
+// Puts lane i at i * stride, with zeros between, in a vector whose width is a power of two.
+Value SpreadOut(Value value, int64_t stride) {
+  std::vector<int64_t> sources(static_cast<size_t>(value.lanes) * (stride == 2 ? 2 : 4),
+                               value.lanes);
+  for (int i = 0; i < value.lanes; ++i) sources[i * stride] = i;
+  return Shuffle(value, sources);
+}
+
 }  // namespace
 
 Addressing::Binding& Addressing::BindingOf(const Atom* atom) { return bindings_[atom->id]; }
@@ -39,15 +47,17 @@ Affine Addressing::Bind(Value value, int64_t min, int64_t max) {
 }
 
 Place Addressing::BindLanes(const Affine& block, int lanes, int64_t size) {
+  Place& place = lanes_[{block, lanes, size}];
+  if (!place.index.empty()) return place;
   const Affine lane = Bind(Ramp(builder_, kInt32, lanes), 0, lanes - 1);
   BindingOf(lane.terms()[0].atom).counts_lanes = true;
   // Indices are simplified in terms of this variable, whose range leaves out the masked lanes.
   const Affine position = atoms_.Variable(0, size - 1);
   if (size > 1) BindingOf(position.terms()[0].atom).expansion = Expand(block) * lanes + lane;
-  if (size % lanes == 0) return {{position}};
+  if (size % lanes == 0) return place = {{position}};
   Value left = ValueOf(Affine(size) - block * lanes);
   if (size > std::numeric_limits<int32_t>::max()) left = Min(left, lanes);
-  return {{position}, ValueOf(lane) < Cast(left, kInt32)};
+  return place = {{position}, ValueOf(lane) < Cast(left, kInt32)};
 }
 
 Affine Addressing::Expand(const Affine& x) {
@@ -177,14 +187,10 @@ Value Addressing::LoadAt(Value array, Type type, const Offset& offset, Value mas
   }
   const bool masks_well = type.bits >= 32 || builder_.target().cheap_masks;
   if (offset.stride > 1 && offset.stride <= kMaxShuffledStride && masks_well) {
-    const int stride = static_cast<int>(offset.stride), wide = lanes * (stride == 2 ? 2 : 4);
-    std::vector<int64_t> sources(wide, lanes);
-    for (int i = 0; i <= (lanes - 1) * stride; ++i) sources[i] = (i + stride - 1) / stride;
-    if (mask) {  // The first active lane may be the array's first element.
-      for (int i = 0; i < wide; ++i) sources[i] = i % stride == 0 ? sources[i] : lanes;
-    }
-    const Value wanted = builder_.Splat(mask ? mask : builder_.Int(kBool, 1), lanes);
-    return Lanes(load(at(offset.uniform), type, wide, Shuffle(wanted, sources)), 0, lanes, stride);
+    const Value wanted =
+        SpreadOut(builder_.Splat(mask ? mask : builder_.Int(kBool, 1), lanes), offset.stride);
+    return Lanes(load(at(offset.uniform), type, wanted.lanes, wanted), 0, lanes,
+                 static_cast<int>(offset.stride));
   }
   if (mask && type.bits < 32) {  // No machine gathers these under a mask.
     const Value safe = Select(mask, ValueOfExpanded(offset.uniform + offset.varying), 0);
@@ -235,11 +241,17 @@ void Addressing::StoreElement(Value array, const Shape& shape, const Place& plac
   const Type type = StorageType(shape.type());
   const Offset offset = Split(Expand(atoms_.Linearize(place.index, shape.dims())));
   Value pointer = Advance(array, type, Sum(offset.uniform, kInt64));
+  value =
+      builder_.Splat(type.kind == Type::kFloat ? value : ToBits(value, shape.type()), offset.lanes);
+  if (offset.stride > 1 && offset.stride <= kMaxShuffledStride && builder_.target().cheap_masks) {
+    const Value wanted =
+        builder_.Splat(place.mask ? place.mask : builder_.Int(kBool, 1), offset.lanes);
+    return Store(pointer, SpreadOut(value, offset.stride), SpreadOut(wanted, offset.stride), scope);
+  }
   if (offset.lanes > 1 && offset.stride != 1) {
     pointer = Advance(pointer, type, ValueOfExpanded(offset.varying));
   }
-  if (type.kind != Type::kFloat) value = ToBits(value, shape.type());
-  Store(pointer, builder_.Splat(value, offset.lanes), place.mask, scope);
+  Store(pointer, value, place.mask, scope);
 }
 
 }  // namespace chorus::compile

@@ -88,6 +88,7 @@ class Addressing {
   AtomPool atoms_;
   std::map<int, Binding> bindings_;  // By atom.
   std::map<std::tuple<LLVMValueRef, Scope*, int64_t, int64_t>, Affine> bound_;
+  std::map<std::tuple<Affine, int, int64_t>, Place> lanes_;
 };
 
 }  // namespace chorus::compile

@@ -29,6 +29,8 @@ struct Target {
   std::string math_prefix;
   /// Whether a masked load or store costs no more than a plain one.
   bool cheap_masks = true;
+  /// Whether the NaNs that arithmetic makes have no low bits but those of its operands.
+  bool keeps_nan_payloads = false;
 };
 
 /// The type of one lane. Integers have no sign; operations do.

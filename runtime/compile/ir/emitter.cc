@@ -41,7 +41,8 @@ Value Emitter::Staged(const Instruction& instruction, const Place& place, int la
   const Dims& dims = instruction.shape().dims();
   const Place row =
       addressing_.Simplified({{place.index.begin(), place.index.end() - 1}, place.mask}, dims);
-  if (addressing_.LanesOf(row.index) > 1) return {};
+  // A row of one vector stays in a register.
+  if (addressing_.LanesOf(row.index) > 1 || dims.back() <= lanes) return {};
   const Shape shape(instruction.shape().type(), {dims.back()});
   Value& memory = rows_[{instruction.id(), row.index}];
   if (!memory) {

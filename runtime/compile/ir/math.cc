@@ -124,13 +124,18 @@ ReducedAngle ReduceAngle(Value x) {
           Fma(-z, Polynomial(z, InverseFactorials(2, 2, terms + 1, -1)), 1)};
 }
 
-// Angles too large to reduce accurately are rare, and are left to the library.
+// Leaves rare and difficult arguments to the library.
+Value WithLibraryWhere(Value hard, std::string_view name, Values arguments, Value result) {
+  Builder& b = hard.builder();
+  const auto call = [&] {
+    arguments[0] = b.Pin(arguments[0]);
+    return Select(hard, CallLibrary(name, arguments), result);
+  };
+  return b.Choose(hard.scope, AnyLane(hard), call, [&] { return result; });
+}
+
 Value WithLargeAngles(std::string_view name, Value x, Value result) {
-  const Value large = Abs(x) > (IsDouble(x) ? 1e9 : 1e5);
-  return x.builder().Choose(
-      x.scope, AnyLane(large),
-      [&] { return Select(large, CallLibrary(name, {x.builder().Pin(x)}), result); },
-      [&] { return result; });
+  return WithLibraryWhere(Abs(x) > (IsDouble(x) ? 1e9 : 1e5), name, {x}, result);
 }
 
 Value SineInQuadrant(const ReducedAngle& angle, Value quadrant) {
@@ -200,6 +205,15 @@ Value Pow(Value x, Value y) {
   result = Select(odd, CopySign(result, x), result);
   result = Select((x < 0) & (x > -kInfinity) & ~integral, kNan, result);
   return Select(Equal(x, 1) | Equal(y, 0), 1, result);
+}
+
+Value Remainder(Value x, Value y) {
+  // The quotient may have been rounded up to a whole number; the rest is exact.
+  const Value divisor = Abs(y), quotient = Intrinsic("llvm.trunc", {Abs(x) / divisor});
+  const Value rest = Fma(-quotient, divisor, Abs(x));
+  const Value hard = ~((quotient < std::ldexp(1.0, MantissaBits(x))) & (divisor < kInfinity));
+  return WithLibraryWhere(hard, "fmod", {x, y},
+                          CopySign(Select(rest < 0, rest + divisor, rest), x));
 }
 
 Value Logistic(Value x) { return 1 / (1 + Exp(-x)); }

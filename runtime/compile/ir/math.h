@@ -14,6 +14,7 @@ Value Expm1(Value x);
 Value Log(Value x);
 Value Log1p(Value x);
 Value Pow(Value x, Value y);
+Value Remainder(Value x, Value y);
 Value Logistic(Value x);
 Value Erf(Value x);
 

@@ -26,13 +26,16 @@ int64_t Greatest(ElementType type) {
 }
 int64_t Least(ElementType type) { return IsSigned(type) ? ~Greatest(type) : 0; }
 
-// Brings the result of a register operation back among the values of `type`.
-Value Narrow(Value x, ElementType type) {
+// Brings the result of a register operation back among the values of `type`. Arithmetic may only
+// pass on NaNs that already fit, but a conversion may meet `any_nan`.
+Value Narrow(Value x, ElementType type, bool any_nan = false) {
   if (type == kF16) return Cast(Cast(x, kFloat16), kFloat32);
   if (type == kBF16) {
+    any_nan |= !x.builder().target().keeps_nan_payloads;
     const Value bits = Bitcast(x, kInt32);
     const Value rounded = bits + (UnsignedShiftRight(bits, 16) & 1) + 0x7fff;
-    return Bitcast(Select(IsNan(x), bits | 0x400000, rounded) & -0x10000, kFloat32);
+    return Bitcast((any_nan ? Select(IsNan(x), bits | 0x400000, rounded) : rounded) & -0x10000,
+                   kFloat32);
   }
   if (!IsSubByte(type)) return x;
   const int spare = 32 - BitWidth(type);
@@ -157,7 +160,7 @@ Value OperateOnFloats(Opcode opcode, Value x, Value y) {
     case kLogistic: return Logistic(x);
     case kMaximum: case kMinimum: return Extreme(opcode, x, y);
     case kPower: return Pow(x, y);
-    case kRemainder: return CallLibrary("fmod", {x, y});
+    case kRemainder: return Remainder(x, y);
     case kRoundNearestAfz: return Intrinsic("llvm.round", {x});
     case kRoundNearestEven: return RoundEven(x);
     case kRsqrt: return 1 / Sqrt(x);
@@ -250,7 +253,7 @@ Value Convert(Value value, ElementType from, ElementType to) {
   if (from == to) return value;
   if (to == kPred) return NotEqual(value, 0);
   if (IsFloat(from) && IsInteger(to)) return FloatToInteger(value, to);
-  return Narrow(Cast(value, RegisterType(to), IsSigned(from)), to);
+  return Narrow(Cast(value, RegisterType(to), IsSigned(from)), to, IsFloat(from));
 }
 
 Value Operate(Opcode opcode, ElementType type, std::span<const Value> operands) {

@@ -165,7 +165,8 @@ Op Reduce(hlo::Opcode opcode, Op x, Op initial, const Dims& dims) {
                           {.dimensions = dims}, {&reducer});
 }
 
-Ops CountedLoop(int64_t count, const Ops& state, absl::FunctionRef<Ops(Op, const Ops&)> body) {
+Ops CountedLoop(int64_t count, const Ops& state, absl::FunctionRef<Ops(Op, const Ops&)> body,
+                const std::function<Op(const Ops&)>& test) {
   Computation& outer = *state[0]->parent();
   Ops initial = state;
   initial.push_back(Scalar(outer, ElementType::kS32, 0));
@@ -180,6 +181,10 @@ Ops CountedLoop(int64_t count, const Ops& state, absl::FunctionRef<Ops(Op, const
   const Op tested = Element(condition.AddParameter(tuple->shape()), state.size());
   condition.set_root(
       Compare(hlo::Direction::kLt, tested, Like(tested, static_cast<double>(count))));
+
+  if (test) {
+    condition.set_root(Binary(kAnd, condition.root(), test(elements(condition.parameter(0)))));
+  }
 
   Computation& step = *outer.parent()->AddComputation("body");
   const Op counter = Element(step.AddParameter(tuple->shape()), state.size());

@@ -4,6 +4,7 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <functional>
 #include <vector>
 
 #include "chorus/runtime/hlo/module.h"
@@ -44,8 +45,10 @@ Op DynamicUpdate(Op x, Op update, const Ops& starts);
 /// The elements of `x`, taken as flat, at `offsets`.
 Op Take(Op x, Op offsets);
 Op Reduce(hlo::Opcode opcode, Op x, Op initial, const hlo::Dims& dims);
-/// Runs `body` on an s32 counter from 0 below `count`, and returns the final state.
-Ops CountedLoop(int64_t count, const Ops& state, absl::FunctionRef<Ops(Op, const Ops&)> body);
+/// Runs `body` on an s32 counter from 0 below `count`, while the state passes any `test`, and
+/// returns the final state.
+Ops CountedLoop(int64_t count, const Ops& state, absl::FunctionRef<Ops(Op, const Ops&)> body,
+                const std::function<Op(const Ops&)>& test = nullptr);
 
 /// `value` with each leaf replaced by `change(leaf, number)`.
 Op MapLeaves(Op value, absl::FunctionRef<Op(Op, int64_t)> change);

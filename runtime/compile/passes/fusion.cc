@@ -21,7 +21,7 @@ using enum hlo::Opcode;
 
 constexpr int kNever = std::numeric_limits<int>::max();
 // Evaluations per kernel, which bound its code and the emitter's recursion.
-constexpr size_t kMaxKernelSize = 800;
+constexpr size_t kMaxKernelSize = 900;
 // A fold with this many steps deserves all threads, and so needs this many independent results.
 constexpr double kHeavyFold = 32768, kEnoughShares = 8;
 // Operations that may be repeated to save a trip through memory, or to save a kernel.
@@ -205,7 +205,7 @@ class Fuser {
     if (FoldOf(instruction) != nullptr) return false;
     // Within one kernel, what is read again comes from the cache.
     const bool cheap =
-        IsCheap(instruction) || (node.accesses.size() == 1 && node.operations <= kCheapOperations);
+        IsCheap(instruction) || (node.accesses.size() == 1 && !IsWorthStaging(instruction));
     return cheap && evaluations <= 4 * count;
   }
 
@@ -231,7 +231,8 @@ class Fuser {
   void Inline(Instruction& instruction, int position, const std::vector<Access>& accesses) {
     Kernel& kernel = kernels_[position];
     kernel.members.push_back(&instruction);
-    kernel.size += IsView(instruction) || instruction.operands().empty() ? 0 : accesses.size();
+    const bool counts = instruction.opcode() != kBroadcast && !instruction.operands().empty();
+    kernel.size += counts ? std::max<size_t>(accesses.size(), 1) : 0;
     for (const Instruction* operand : instruction.operands()) {
       At(*operand).accesses.try_emplace(position);
     }

@@ -1,5 +1,160 @@
+// cholesky, triangular-solve and JAX's calls to LAPACK, in terms of matrices.h.
+
+#include <algorithm>
+#include <charconv>
+
 #include "chorus/runtime/compile/passes/expansions.h"
+#include "chorus/runtime/compile/passes/matrices.h"
+#include "chorus/runtime/core/status.h"
+
 namespace chorus::compile {
-bool IsLinearAlgebra(const hlo::Instruction&) { return false; }
-Op ExpandLinearAlgebra(Op instruction) { return instruction; }
+namespace {
+
+using hlo::Dims;
+using hlo::Instruction;
+using enum hlo::Opcode;
+
+// "potrf" for lapack_spotrf_ffi or lapack_dpotrf_ffi.
+std::string_view Routine(const Instruction& call) {
+  const std::string_view target = call.attributes().target;
+  if (call.opcode() != kCustomCall || target.size() < 13 || !target.ends_with("_ffi") ||
+      !(target.starts_with("lapack_s") || target.starts_with("lapack_d"))) {
+    return "";
+  }
+  return target.substr(8, target.size() - 12);
+}
+
+// The letter whose code is in `{name = 76 : ui8}`.
+char Option(const Instruction& call, std::string_view name) {
+  const std::string& config = call.attributes().backend_config;
+  const size_t at = config.find(Cat(name, " = "));
+  int code = 0;
+  if (at != std::string::npos)
+    std::from_chars(&config[at + name.size() + 3], config.data() + config.size(), code);
+  return static_cast<char>(code);
+}
+
+// The shapes that the routine takes and then gives, for the sizes that the call has.
+std::vector<Shape> ExpectedShapes(const Instruction& call, std::string_view routine) {
+  const Shape& matrix = call.operand(routine == "gtsv" ? call.operand_count() - 1 : 0)->shape();
+  const Shape& last = call.operands().back()->shape();
+  if (matrix.rank() < 2 || last.rank() < 1 || !IsFloat(matrix.type()) || matrix.is_dynamic())
+    return {};
+  const auto batched = [&](const Dims& own, ElementType type) {
+    Dims dims(matrix.dims().begin(), matrix.dims().end() - 2);
+    dims.insert(dims.end(), own.begin(), own.end());
+    return Shape(type, dims);
+  };
+  const auto real = [&](const Dims& own) { return batched(own, matrix.type()); };
+  const int64_t m = matrix.dim(matrix.rank() - 2), n = matrix.dims().back(), k = std::min(m, n);
+  const Shape a = real({m, n}), square = real({n, n}), info = batched({}, ElementType::kS32);
+  if (routine == "potrf") return {square, a, info};
+  if (routine == "getrf") return {a, a, batched({k}, ElementType::kS32), info};
+  if (routine == "geqrf") return {a, a, real({k})};
+  if (routine == "orgqr") return {a, real({std::min(last.dims().back(), k)}), a};
+  if (routine == "syevd") return {square, a, real({n}), info};
+  if (routine == "gtsv")
+    return {real({m}), real({m}), real({m}), a, real({m}), real({m}), real({m}), a, info};
+  if (routine == "trsm" && last.rank() >= 2) {
+    const Shape b = Option(call, "side") == 'L' ? real({n, last.dims().back()})
+                                                : real({last.dim(last.rank() - 2), n});
+    return {square, b, b};
+  }
+  if (routine == "gesdd" && call.shape().leaf_count() == 5) {
+    const bool full =
+        call.shape().Leaves()[2] == real({m, m}) && call.shape().Leaves()[3] == square;
+    return {a, a, real({k}), real({m, full ? m : k}), real({full ? n : k, n}), info};
+  }
+  return {};
+}
+
+// With the leading `batch_rank` dimensions as one, and in at least f32.
+Op Batched(Op x, int batch_rank) {
+  const Dims& dims = x->shape().dims();
+  Dims flat = {Product(std::span(dims).first(batch_rank))};
+  flat.insert(flat.end(), dims.begin() + batch_rank, dims.end());
+  const ElementType type = x->shape().type();
+  return ConvertTo(Reshape(x, flat), BitWidth(type) < 32 ? ElementType::kF32 : type);
+}
+
+Op Reversed(Op x, const Dims& dims) {
+  return x->parent()->Add(kReverse, x->shape(), {x}, {.dimensions = dims});
+}
+
+Op Solve(Op a, Op b, bool left_side, bool lower, bool transposed, bool unit_diagonal) {
+  if (!left_side)
+    return Transposed(Solve(a, Transposed(b), true, lower, !transposed, unit_diagonal));
+  if (transposed) a = Transposed(a);
+  if (lower != transposed) return SolveLower(a, b, unit_diagonal);
+  return Reversed(SolveLower(Reversed(a, {1, 2}), Reversed(b, {1}), unit_diagonal), {1});
+}
+
+Op Factor(Op a, bool lower) { return lower ? Transposed(Cholesky(Transposed(a))) : Cholesky(a); }
+
+// The results, except for a status of zero at the end.
+Ops Compute(const Instruction& instruction, const Ops& x) {
+  const hlo::Attributes& attributes = instruction.attributes();
+  if (instruction.opcode() == kCholesky) return {Factor(x[0], attributes.lower)};
+  if (instruction.opcode() == kTriangularSolve) {
+    return {Solve(x[0], x[1], attributes.left_side, attributes.lower,
+                  attributes.transpose_a != hlo::Transpose::kNone, attributes.unit_diagonal)};
+  }
+  const std::string_view routine = Routine(instruction);
+  const bool lower = Option(instruction, "uplo") == 'L';
+  if (routine == "potrf") {
+    const Op factor = Factor(x[0], lower);
+    const Op failed = ConvertTo(Compare(hlo::Direction::kNe, factor, factor), ElementType::kS32);
+    return {factor,
+            Reduce(kMaximum, failed, Scalar(*failed->parent(), ElementType::kS32, 0), {1, 2})};
+  }
+  if (routine == "trsm") {
+    return {Solve(x[0], x[1], Option(instruction, "side") == 'L', lower,
+                  Option(instruction, "trans_x") != 'N', Option(instruction, "diag") == 'U')};
+  }
+  if (routine == "getrf") return FactorLu(x[0]);
+  if (routine == "geqrf") return FactorQr(x[0]);
+  if (routine == "orgqr") return {MultiplyReflectors(x[0], x[1], x[0]->shape().dim(2))};
+  if (routine == "syevd") return SymmetricEigen(lower ? x[0] : Transposed(x[0]));
+  if (routine == "gtsv") return {x[0], x[1], x[2], SolveTridiagonal(x[0], x[1], x[2], x[3])};
+  const std::vector<Shape>& results = instruction.shape().elements();
+  const auto is_square = [](const Shape& s) { return s.dim(s.rank() - 2) == s.dims().back(); };
+  Ops all = SingularValues(x[0], is_square(results[2]) && is_square(results[3]));
+  all.insert(all.begin(), x[0]);
+  return all;
+}
+
+}  // namespace
+
+bool IsLinearAlgebra(const Instruction& instruction) {
+  if (instruction.opcode() == kCholesky || instruction.opcode() == kTriangularSolve) {
+    return IsFloat(instruction.shape().type()) && instruction.shape().type() <= ElementType::kF64;
+  }
+  const std::string_view routine = Routine(instruction);
+  if (routine.empty() || instruction.operands().empty()) return false;
+  std::vector<Shape> shapes;
+  for (const Op operand : instruction.operands()) shapes.push_back(operand->shape());
+  const Shape& result = instruction.shape();
+  const std::vector<Shape> results = result.is_tuple() ? result.elements() : std::vector{result};
+  shapes.insert(shapes.end(), results.begin(), results.end());
+  const int operands = routine == "gtsv" ? 4 : routine == "trsm" || routine == "orgqr" ? 2 : 1;
+  return instruction.operand_count() == operands && shapes == ExpectedShapes(instruction, routine);
+}
+
+Op ExpandLinearAlgebra(Op instruction) {
+  hlo::Computation& computation = *instruction->parent();
+  const Shape& matrix = instruction->operand(Routine(*instruction) == "gtsv" ? 3 : 0)->shape();
+  Ops operands;
+  for (const Op operand : instruction->operands())
+    operands.push_back(Batched(operand, matrix.rank() - 2));
+  Ops results = matrix.element_count() == 0 ? Ops() : Compute(*instruction, operands);
+  const std::vector<Shape> leaves = instruction->shape().Leaves();
+  results.resize(leaves.size());
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    results[i] = results[i] == nullptr
+                     ? Filled(computation, leaves[i], 0)
+                     : ConvertTo(Reshape(results[i], leaves[i].dims()), leaves[i].type());
+  }
+  return instruction->shape().is_tuple() ? computation.AddTuple(results) : results[0];
+}
+
 }  // namespace chorus::compile

@@ -116,7 +116,7 @@ class LoopEditor {
         if (IsInvariant(x->tuple_index())) source_bytes[x] = x->shape().device_bytes();
         continue;
       }
-      if (!IsFusible(*x) || !x->shape().is_array()) continue;
+      if (!IsFusible(*x) || !x->shape().is_array() || x->opcode() == kGetTupleElement) continue;
       int64_t bytes = 0;
       bool invariant = true;
       for (const Op operand : x->operands()) {
@@ -131,20 +131,20 @@ class LoopEditor {
       source_bytes[x] = is_free || bytes == 0 ? bytes : x->shape().device_bytes();
       if (!is_free && bytes > 0) hoisted.push_back(x);
     }
-    for (const Op x : hoisted) Outside(x);
+    if (hoisted.empty()) return;
+    std::unordered_map<Op, Op> outside;
+    for (const Op x : body_.PostOrder()) {
+      if (!source_bytes.contains(x)) continue;
+      Ops operands;
+      for (const Op operand : x->operands()) operands.push_back(outside[operand]);
+      outside[x] = x->opcode() == kGetTupleElement ? initial_[x->tuple_index()]
+                                                   : loop_->parent()->AddClone(*x, operands);
+    }
     for (const Op x : hoisted) {
-      initial_.push_back(outside_[x]);
+      initial_.push_back(outside[x]);
       added_.push_back(x);
       next_.push_back(nullptr);
     }
-  }
-
-  Op Outside(Op x) {
-    if (x->opcode() == kGetTupleElement) return initial_[x->tuple_index()];
-    if (const auto found = outside_.find(x); found != outside_.end()) return found->second;
-    Ops operands;
-    for (const Op operand : x->operands()) operands.push_back(Outside(operand));
-    return outside_[x] = loop_->parent()->AddClone(*x, operands);
   }
 
   // What the result, the condition or a side effect needs.
@@ -213,7 +213,7 @@ class LoopEditor {
   size_t size_;
   /// The body's instructions that the elements from size_ on stand for.
   Ops added_;
-  std::unordered_map<Op, Op> outside_;
+
   bool changed_ = false;
 };
 

@@ -22,6 +22,24 @@ bool InitialValueRepeats(const hlo::Instruction& reduce) {
   return (*opcode != kAdd && *opcode != kXor) || IsSplatOf(*reduce.operand(1), 0);
 }
 
+bool IsLongInnerProduct(const hlo::Instruction& dot) {
+  const ElementType type = dot.shape().type();
+  return dot.opcode() == kDot && dot.shape().rank() == 0 &&
+         (type == ElementType::kF32 || type == ElementType::kF64) &&
+         dot.operand(0)->shape().element_count() >= kMinElements &&
+         dot.attributes().dot.lhs_contracting == dot.attributes().dot.rhs_contracting;
+}
+
+Op AsReduction(Op dot) {
+  const ElementType type = dot->shape().type();
+  const Op products =
+      Binary(kMultiply, ConvertTo(dot->operand(0), type), ConvertTo(dot->operand(1), type));
+  const Op sum = Reduce(kAdd, products, Like(dot, 0), Sequence(products->shape().rank()));
+  sum->set_name(dot->name());
+  Replace(dot, sum);
+  return sum;
+}
+
 void Split(Op reduce, int64_t results) {
   const Op input = reduce->operand(0);
   const ElementType type = input->shape().type();
@@ -35,8 +53,12 @@ void Split(Op reduce, int64_t results) {
   if (outer == reduced.end()) return;
   const int64_t dim = *outer, length = input->shape().element_count() / count;
   int64_t parts = std::min({dims[dim], results / shares, length / kMinPart});
-  while (parts > 1 && dims[dim] % parts != 0) --parts;
   if (parts < 2) return;
+  const int64_t most = parts;
+  while (dims[dim] % parts != 0) --parts;
+  if (2 * parts <= most) parts = most;
+  const int64_t size = dims[dim], divided = size / parts * parts;
+  const Dims all_reduced = reduced;
 
   dims[dim] /= parts;
   dims.insert(dims.begin() + dim, parts);
@@ -45,9 +67,15 @@ void Split(Op reduce, int64_t results) {
   const hlo::Opcode opcode = *SimpleReducer(*reduce->callee());
   const ElementType wide = IsFloat(type) && BitWidth(type) < 32 ? ElementType::kF32 : type;
   const Op initial = ConvertTo(reduce->operand(1), wide);
-  const Op partial = Reduce(opcode, ConvertTo(Reshape(input, dims), wide), initial, reduced);
+  const Op partial = Reduce(opcode, ConvertTo(Reshape(Slice(input, dim, 0, divided), dims), wide),
+                            initial, reduced);
   partial->set_name(reduce->name() + ".parts");
-  const Op total = ConvertTo(Reduce(opcode, partial, initial, {position}), type);
+  Op total = Reduce(opcode, partial, initial, {position});
+  if (divided < size) {
+    const Op rest = ConvertTo(Slice(input, dim, divided, size), wide);
+    total = Binary(opcode, total, Reduce(opcode, rest, initial, all_reduced));
+  }
+  total = ConvertTo(total, type);
   total->set_name(reduce->name());
   Replace(reduce, total);
 }
@@ -57,9 +85,10 @@ void Split(Op reduce, int64_t results) {
 void SplitReductions(hlo::Module& module, int64_t results) {
   for (hlo::Computation* computation : GlobalComputations(module)) {
     for (const Op instruction : computation->instructions()) {
-      if (instruction->opcode() == kReduce && !instruction->dimensions().empty() &&
-          InitialValueRepeats(*instruction)) {
-        Split(instruction, results);
+      const Op reduce = IsLongInnerProduct(*instruction) ? AsReduction(instruction) : instruction;
+      if (reduce->opcode() == kReduce && !reduce->dimensions().empty() &&
+          InitialValueRepeats(*reduce)) {
+        Split(reduce, results);
       }
     }
   }

@@ -1,3 +1,4 @@
+#include "chorus/runtime/compile/denormals.h"
 #include "chorus/runtime/compile/passes/dynamic_shapes.h"
 #include "chorus/runtime/compile/steps/steps.h"
 #include "chorus/runtime/core/status.h"
@@ -137,6 +138,7 @@ class CustomCallStep final : public Step {
     for (size_t i = 0; i < buffers.size(); ++i)
       buffers[i] = {&shapes_[i], frame.Memory(slices_[i])};
     const ExecutionContext& context = frame.context;
+    const DenormalMode standard(false);
     return CallKernel(name(), kernel_,
                       {.inputs = buffers.first(input_count_),
                        .outputs = buffers.subspan(input_count_),

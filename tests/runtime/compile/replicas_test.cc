@@ -1,0 +1,95 @@
+#include "chorus/runtime/compile/pipeline.h"
+#include "tests/runtime/compile/harness.h"
+#include "tests/support/status.h"
+
+namespace chorus::testing {
+namespace {
+
+using Origins = std::vector<std::vector<int64_t>>;
+
+// A shard_map over the mesh (a=2, b=2) that sums over b. `before` and `after` are global.
+std::string ShardMap(std::string_view before, std::string_view after) {
+  return Cat(R"(HloModule m, frontend_attributes={xla.sdy.meshes={mesh = #sdy.mesh<["a"=2, "b"=2]>}}
+    plus { a = s32[] parameter(0)  b = s32[] parameter(1)  ROOT s = s32[] add(a, b) }
+    body {
+      x = s32[1,1] parameter(0)
+      ROOT y = s32[1,1] all-reduce(x), channel_id=1, replica_groups={{0,1},{2,3}}, use_global_device_ids=true, to_apply=plus
+    }
+    ENTRY main {
+      p = s32[2,2] parameter(0)
+      x = s32[2,2] )",
+             before, R"((p)
+      local = s32[1,1] custom-call(x), custom_call_target="xla.sdy.GlobalToLocalShape", custom_call_has_side_effect=true, frontend_attributes={xla.sdy.in_shardings="#sdy.sharding_per_value<[<@mesh, [{\"b\"}, {\"a\"}]>]>",xla.sdy.manual_axes="#sdy<manual_axes{\"a\", \"b\"}>"}
+      sum = s32[1,1] call(local), to_apply=body
+      y = s32[1,2] custom-call(sum), custom_call_target="xla.sdy.LocalToGlobalShape", custom_call_has_side_effect=true, frontend_attributes={xla.sdy.manual_axes="#sdy<manual_axes{\"a\", \"b\"}>",xla.sdy.out_shardings="#sdy.sharding_per_value<[<@mesh, [{}, {\"a\"}]>]>"}
+      ROOT r = s32[1,2] )",
+             after, "(y)\n}");
+}
+
+TEST_CASE("a mesh gives the replica count and each replica's block") {
+  const ProgramSignature signature = Unwrap(MakeHloCompiler()->Inspect(ShardMap("copy", "copy")));
+  CHECK(signature.replica_count == 4);
+  CHECK(signature.parameters[0].ToString() == "s32[1,1]");
+  CHECK(signature.parameter_shardings[0].global.ToString() == "s32[2,2]");
+  CHECK(signature.parameter_shardings[0].origins == Origins{{0, 0}, {1, 0}, {0, 1}, {1, 1}});
+  CHECK(signature.result_shardings[0].origins == Origins{{0, 0}, {0, 0}, {0, 1}, {0, 1}});
+  REQUIRE_ERROR(Machine({.replicas = 2}).Compile(ShardMap("copy", "copy")), kInvalidArgument,
+                "4 replicas, not 2");
+}
+
+TEST_CASE("arithmetic on global arrays runs on every replica") {
+  Machine machine({.replicas = 4, .threads = 1, .compiler = kStrict});
+  const auto program = Unwrap(machine.Compile(ShardMap("negate", "abs")));
+  const Literals whole = {Literal::Array<int32_t>({2, 2}, {1, 2, 30, 40})};
+  for (const Literals& results : Unwrap(machine.RunAll(*program, std::vector(4, whole)))) {
+    CHECK(results[0].ToString() == Literal::Array<int32_t>({1, 2}, {31, 42}).ToString());
+  }
+}
+
+constexpr std::string_view kCollectives = R"(HloModule m
+  plus { a = s32[] parameter(0)  b = s32[] parameter(1)  ROOT s = s32[] add(a, b) }
+  ENTRY main {
+    x = s32[2,2] parameter(0)
+    id = u32[] replica-id()
+    me = s32[] convert(id)
+    ids = s32[] all-reduce(me), replica_groups={}, to_apply=plus
+    sum = s32[2,2] all-reduce(x), replica_groups={}, to_apply=plus
+    twice = s32[2,2] all-reduce(sum), replica_groups={}, to_apply=plus
+    all = s32[2,4] all-gather(x), replica_groups={}, dimensions={1}
+    part = s32[2,1] reduce-scatter(x), replica_groups={}, dimensions={1}, to_apply=plus
+    swapped = s32[2,2] all-to-all(x), replica_groups={}, dimensions={1}
+    moved = s32[2,2] collective-permute(x), source_target_pairs={{1,0}}
+    ROOT r = (s32[], s32[2,2], s32[2,4], s32[2,1], s32[2,2], s32[2,2]) tuple(ids, twice, all, part, swapped, moved)
+  })";
+
+TEST_CASE("collectives work along any dimension") {
+  Machine machine({.replicas = 2, .threads = 1, .compiler = kStrict});
+  const auto results =
+      Unwrap(machine.RunAll(*Unwrap(machine.Compile(kCollectives)),
+                            {{Literal::Array<int32_t>({2, 2}, {1, 2, 3, 4})},
+                             {Literal::Array<int32_t>({2, 2}, {10, 20, 30, 40})}}));
+  std::vector<std::vector<int32_t>> got;
+  for (const Literal& x : results[1])
+    got.emplace_back(x.data<int32_t>().begin(), x.data<int32_t>().end());
+  CHECK(got == std::vector<std::vector<int32_t>>{{1},
+                                                 {22, 44, 66, 88},
+                                                 {1, 2, 10, 20, 3, 4, 30, 40},
+                                                 {22, 44},
+                                                 {2, 20, 4, 40},
+                                                 {0, 0, 0, 0}});
+  REQUIRE_ERROR(Machine({.replicas = 3}).Compile(kCollectives), kInvalidArgument,
+                "do not fit 3 replicas");
+}
+
+TEST_CASE("only independent all-reduces are combined") {
+  const compile::PlannedModule planned = Unwrap(compile::PlanForHost(kCollectives));
+  std::vector<int> arities;
+  for (const hlo::Instruction* instruction : planned.module->entry()->instructions()) {
+    if (instruction->opcode() == hlo::Opcode::kAllReduce)
+      arities.push_back(instruction->operand_count());
+  }
+  CHECK(arities == std::vector{2, 1});
+}
+
+}  // namespace
+}  // namespace chorus::testing
