@@ -50,7 +50,7 @@ class Arranger {
 
     if (!graph) graph = BuildStepGraph(flow, contract, options_, peaks_);
     const std::vector<Schedule> schedules = ProposeSchedules(flow, *graph);
-    const std::vector<Instruction*> nodes = flow.order();
+    const std::vector<Instruction*> nodes = computation.instructions();
     const Schedule& best = &computation == module_.entry() ? Try(nodes, schedules) : schedules[0];
     peaks_[computation.id()] = best.peak;
     Reorder(computation, nodes, best.order);

@@ -48,6 +48,8 @@ class RowReader {
   const std::vector<std::string>& fields() const { return fields_; }
   bool in_quotes() const { return in_quotes_; }
 
+  bool AtLastRow() const { return text_.find_first_not_of(" \t\r\n,;|", at_) == text_.npos; }
+
   bool Next() {
     if (at_ == text_.size()) return false;
     line_ = next_line_;
@@ -167,6 +169,15 @@ absl::StatusOr<Block> ParseRow(const std::vector<std::string>& fields, const Hea
   return block;
 }
 
+// A spreadsheet's last row may sum the others.
+bool IsTotalRow(const std::vector<std::string>& fields, const Header& header, int64_t sum) {
+  const size_t id = header.places[kId], size = header.places[kSize];
+  if (id >= fields.size() || size >= fields.size() || !header.rows.AtLastRow()) return false;
+  const std::string label = absl::AsciiStrToLower(fields[id]);
+  return (label == "total" || label == "totals" || label == "grand total") &&
+         ParseWholeNumber(fields[size]) == sum;
+}
+
 }  // namespace
 
 absl::StatusOr<BlockTable> ParseBlockTable(std::string_view text) {
@@ -181,7 +192,8 @@ absl::StatusOr<BlockTable> ParseBlockTable(std::string_view text) {
   CHORUS_ASSIGN_OR_RETURN(Header header, FindHeader(text));
 
   BlockTable table;
-  int64_t room = int64_t{1} << 62;
+  constexpr int64_t kMaxTotal = int64_t{1} << 62;
+  int64_t room = kMaxTotal;
   const std::vector<std::string> header_row = header.rows.fields();
   while (header.rows.Next()) {
     const std::vector<std::string>& fields = header.rows.fields();
@@ -189,7 +201,9 @@ absl::StatusOr<BlockTable> ParseBlockTable(std::string_view text) {
     if (header.rows.in_quotes()) return InvalidArgument(where, ": a quote is never closed");
     if (fields == header_row || std::ranges::all_of(fields, &std::string::empty)) continue;
     const absl::StatusOr<Block> block = ParseRow(fields, header);
-    if (!block.ok() && fields.size() == 1 && fields[0].starts_with('#')) continue;
+    const bool remark = fields[0].starts_with('#') || fields[0].starts_with("```");
+    if (!block.ok() && fields.size() == 1 && remark) continue;
+    if (IsTotalRow(fields, header, kMaxTotal - room)) continue;
     if (!block.ok()) return WithContext(block.status(), where);
     if (block->size >= room) return ResourceExhausted(where, ": the sizes add up to 2^62 or more");
     if (table.blocks.size() == BlockTable::kMaxRows) {

@@ -22,8 +22,8 @@ struct BlockTable {
 };
 
 /// Reads a table as spreadsheets and people write it: in UTF-8 or UTF-16, with commas, semicolons,
-/// tabs or bars, columns in any order and case, other columns, quotes, and title, comment or blank
-/// rows. Errors name the line and the value.
+/// tabs or bars, columns in any order and case, other columns, quotes, and title, comment, blank
+/// or total rows. Errors name the line and the value.
 absl::StatusOr<BlockTable> ParseBlockTable(std::string_view text);
 
 /// The columns id, lower, upper, size and offset.

@@ -133,6 +133,9 @@ void RecordLives(const Buffers& found, const std::vector<Slice>& slices, const O
       const auto [lower, upper] = StepsOf(start, span.end);
       if (ranges.size() > known && lower < ranges.back().upper) {
         ranges.back().upper = upper;
+      } else if (ranges.size() > known && span.origin->opcode() == hlo::Opcode::kParameter) {
+        // The same value, as a later branch receives it.
+        ranges.push_back({ranges.back().origin, ranges.back().leaf, slices[id], lower, upper});
       } else {
         ranges.push_back({span.origin, span.leaf, slices[id], lower, upper});
       }

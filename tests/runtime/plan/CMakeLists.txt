@@ -8,6 +8,13 @@ if(CHORUS_COMPILER)
     LIBS chorus_test_rig chorus::compile chorus::plan)
 endif()
 
+if(TARGET chorus)
+  find_package(nlohmann_json REQUIRED)
+  chorus_test(plan_commands SOURCES commands_test.cc LIBS nlohmann_json::nlohmann_json)
+  target_compile_definitions(plan_commands_test PRIVATE CHORUS_COMMAND="$<TARGET_FILE:chorus>")
+  add_dependencies(plan_commands_test chorus)
+endif()
+
 find_package(benchmark REQUIRED)
 add_executable(plan_benchmark plan_benchmark.cc)
 chorus_configure(plan_benchmark)

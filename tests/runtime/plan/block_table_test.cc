@@ -19,6 +19,8 @@ TEST_CASE("a table is read however it was saved") {
   const std::string variants[] = {
       clean,
       utf16,
+      clean + "Total,2,8,1208\n",
+      "```csv\n" + clean + "```\n",
       "\xEF\xBB\xBFid,lower,upper,size\r\na,0,3,1200\r\nb,2,5,8",
       "id;lower;upper;size\ra;0;3;1200,00\rb;2;5;8\r",
       "Size\tUPPER\tnote\t Lower \tID\n1200\t3\tx,y\t0\ta\n8.0\t5\t\t2\tb\n",
