@@ -62,6 +62,9 @@ function(chorus_library name)
     install(TARGETS chorus_${name} EXPORT chorus)
     file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
     install(FILES ${arg_HEADERS} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/chorus/${folder})
+  else()
+    # Within another project, only what it links is built.
+    set_target_properties(chorus_${name} PROPERTIES EXCLUDE_FROM_ALL ON)
   endif()
 endfunction()
 
@@ -75,15 +78,15 @@ function(chorus_program name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endfunction()
 
-# chorus_test(NAME SOURCES ... LIBS ...) builds the Catch2 program NAME_test and registers it.
-# Test code is not optimised, which halves its build time.
+# chorus_test(NAME SOURCES ... LIBS ... [ARGS ...]) builds the Catch2 program NAME_test and
+# registers it. Test code is not optimised, which halves its build time.
 function(chorus_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBS;ARGS")
   add_executable(${name}_test ${arg_SOURCES})
   chorus_configure(${name}_test)
   target_compile_options(${name}_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   target_link_libraries(${name}_test PRIVATE chorus_test_support ${arg_LIBS})
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-  add_test(NAME ${name} COMMAND ${name}_test)
+  add_test(NAME ${name} COMMAND ${name}_test ${arg_ARGS})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endfunction()

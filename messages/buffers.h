@@ -3,6 +3,7 @@
 // Requests to the service that make, read, change and release values on the devices.
 // Those marked "local" refer to this process's memory, and cannot cross a network.
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -171,6 +172,12 @@ struct ShapedBuffer {
   MemoryKind memory = MemoryKind::kDevice;
   /// Keeps the memory valid. It is dropped on any thread, so its deleter must not block.
   std::shared_ptr<void> owner;
+  /// Such as "host:0" or "cuda:1". If it is set in a registration, it must be the replica's.
+  std::string device;
+  /// For registering memory that is still being written. It is called on the replica's upload
+  /// stream, with its CUstream on CUDA, and blocks or has that stream wait until the value is
+  /// there. Work on the handle waits for it, and fails if it does.
+  std::function<absl::Status(void* stream)> await_ready;
 };
 
 /// Local. Answers at once with a handle for memory that already holds its value. Nothing is copied

@@ -53,6 +53,16 @@ absl::Status CheckRegistration(const ShapedBuffer& buffer, const Shape& shape,
   return absl::OkStatus();
 }
 
+std::string DeviceName(const ExecutorInfo& device) {
+  return Cat(device.platform, ":", device.ordinal);
+}
+
+absl::Status CheckDevice(const ShapedBuffer& buffer, const ExecutorInfo& device) {
+  if (buffer.device.empty() || buffer.device == DeviceName(device)) return absl::OkStatus();
+  return InvalidArgument("the buffer is on ", buffer.device, ", but replica ", buffer.replica,
+                         " is on ", DeviceName(device));
+}
+
 // Adds the buffer at `memory` to `value`: the one that is already there, if any.
 absl::Status AddRegisteredLeaf(const Admission& admission, const ShapedBuffer& source,
                                DeviceMemory memory, Value& value) {
@@ -104,6 +114,7 @@ absl::Status Admit(Admission& admission, Register& registration) {
   for (int replica = value.first_replica; replica < value.end_replica; ++replica) {
     const ShapedBuffer& source = sources[replica - value.first_replica];
     CHORUS_RETURN_IF_ERROR(CheckRegistration(source, value.shape, leaves, replica));
+    CHORUS_RETURN_IF_ERROR(CheckDevice(source, admission.replica(replica).executor()->info()));
     for (size_t i = 0; i < leaves.size(); ++i) {
       CHORUS_RETURN_IF_ERROR(AddRegisteredLeaf(
           admission, source, source.leaves[i].Slice(0, leaves[i].device_bytes()), value));
@@ -113,6 +124,13 @@ absl::Status Admit(Admission& admission, Register& registration) {
 
   const Handle handle = admission.Add(value, registration.tag);
   for (const ShapedBuffer& source : sources) {
+    if (source.await_ready) {
+      const std::span<BufferRef> buffers = value.On(source.replica);
+      Job& job = admission.AddJob(source.replica, Lane::kUpload, "import");
+      for (const BufferRef& leaf : buffers) Admission::Writes(job, *leaf);
+      job.work = [await = source.await_ready, held = BufferList(buffers.begin(), buffers.end())](
+                     CommandQueue& queue) { return await(queue.native_handle()); };
+    }
     for (const BufferRef& leaf : value.On(source.replica)) {
       admission.handles().Index(source.replica, leaf);
       // A lease on this very buffer must not become its owner, or neither would ever go.
@@ -125,7 +143,7 @@ absl::Status Admit(Admission& admission, Register& registration) {
     }
   }
   registration.buffers.clear();
-  admission.request().value = handle;
+  admission.request().AnswerNow(handle);
   return absl::OkStatus();
 }
 
@@ -168,7 +186,8 @@ absl::Status Admit(Admission& admission, Resolve& resolve) {
     lease.buffers.push_back(
         {.shape = value->shape,
          .replica = replica,
-         .owner = std::shared_ptr<Leasehold>(new Leasehold(value->On(replica)), LeaseDeleter())});
+         .owner = std::shared_ptr<Leasehold>(new Leasehold(value->On(replica)), LeaseDeleter()),
+         .device = DeviceName(admission.replica(replica).executor()->info())});
   }
   admission.request().value = std::move(lease);
   admission.request().finish = [submit = admission.ledger().submit_later](ReplyValue& answer) {

@@ -1,1 +1,18 @@
+# Each example is also a test, which passes if it prints `expected`.
+function(chorus_example name expected)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "LIBS;ARGS")
+  add_executable(${name} ${name}.cc)
+  chorus_configure(${name})
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE chorus::actors ${arg_LIBS})
+  add_test(NAME example_${name} COMMAND ${name} ${arg_ARGS})
+  set_tests_properties(example_${name} PROPERTIES PASS_REGULAR_EXPRESSION "${expected}" TIMEOUT 60)
+endfunction()
+
+if(TARGET chorus::compile)
+  chorus_example(run_model "{-110, -101, -11, 0}" LIBS chorus::compile ARGS ${CMAKE_CURRENT_SOURCE_DIR})
+endif()
+chorus_example(typed_client "12 squared is 144" ARGS --chorus.replicas=2)
+chorus_example(kernel_pipeline "the total is 500500")
+chorus_example(recover_device "retrying: .* was reset.*reached step 30")
 include(cuda_kernel.cmake)

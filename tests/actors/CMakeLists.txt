@@ -1,7 +1,7 @@
 find_package(nlohmann_json REQUIRED)
 
 chorus_test(actors
-  SOURCES client_actors_test.cc runtime_test.cc
+  SOURCES client_actors_test.cc dlpack_test.cc runtime_test.cc
   LIBS chorus_test_rig nlohmann_json::nlohmann_json)
 
 chorus_test(simulation SOURCES simulation_test.cc simulator.cc LIBS chorus_test_rig chorus::cuda)
@@ -9,4 +9,14 @@ if(CHORUS_HAS_CUDA)
   target_compile_definitions(simulation_test PRIVATE CHORUS_TEST_STAND_IN)
   target_link_libraries(simulation_test PRIVATE cuda_stand_in)
   chorus_use_stand_in(simulation)
+endif()
+
+add_executable(planted_race planted_race.cc)
+chorus_configure(planted_race)
+target_compile_options(planted_race PRIVATE -O0)
+target_link_libraries(planted_race PRIVATE chorus::caf_core Threads::Threads)
+if(CHORUS_SANITIZE STREQUAL "thread")
+  add_test(NAME planted_race COMMAND planted_race)
+  set_tests_properties(planted_race PROPERTIES
+    PASS_REGULAR_EXPRESSION "data race.*planted_counter" TIMEOUT 60)
 endif()

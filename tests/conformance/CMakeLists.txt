@@ -2,13 +2,17 @@
 # [local] use messages that cannot cross a network; [large] needs about 10 GiB.
 chorus_test(conformance
   SOURCES faults_test.cc feeds_test.cc handles_test.cc tracker_model_test.cc transfers_test.cc
-  LIBS chorus_test_rig)
+  LIBS chorus_test_rig ARGS ~[large])
 
 function(chorus_conformance name environment)
   add_test(NAME conformance_${name} COMMAND conformance_test ${ARGN})
   set_tests_properties(conformance_${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 600)
 endfunction()
 
+if(NOT CHORUS_SANITIZE)
+  chorus_conformance(large "" [large])
+  set_tests_properties(conformance_large PROPERTIES RUN_SERIAL ON)
+endif()
 chorus_conformance(staged CHORUS_TEST_STAGING=1 ~[large])
 if(CHORUS_HAS_CUDA)
   add_dependencies(conformance_test cuda_stand_in)

@@ -1,0 +1,185 @@
+// The two commands, run as a user runs them.
+
+#include <sys/wait.h>
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "chorus/runtime/core/file.h"
+#include "chorus/runtime/core/npy.h"
+#include "tests/support/paths.h"
+#include "tests/support/status.h"
+
+namespace chorus::testing {
+namespace {
+
+using Catch::Contains;
+using Json = nlohmann::json;
+
+constexpr const char* kSum = R"(HloModule sum, input_output_alias={ {0}: (0, {}) }
+add { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }
+ENTRY main {
+  x = f32[2] parameter(0)
+  y = f32[2] parameter(1)
+  total = f32[2] all-reduce(x), replica_groups={}, to_apply=add
+  product = f32[2] multiply(x, y)
+  ROOT both = (f32[2], f32[2]) tuple(total, product)
+})";
+
+constexpr const char* kRelay = R"(HloModule relay, replica_count=2
+ENTRY main {
+  start = token[] after-all()
+  fed = (s32[], token[]) infeed(start)
+  item = s32[] get-tuple-element(fed), index=0
+  after = token[] get-tuple-element(fed), index=1
+  twice = s32[] add(item, item)
+  sent = token[] outfeed(twice, after), outfeed_shape=s32[]
+  ROOT result = (token[], s32[]) tuple(sent, item)
+})";
+
+constexpr const char* kEndless = R"(HloModule endless
+always { i = s32[] parameter(0)  ROOT yes = pred[] constant(true) }
+next { i = s32[] parameter(0)  one = s32[] constant(1)  ROOT j = s32[] add(i, one) }
+ENTRY main {
+  zero = s32[] constant(0)
+  ROOT loop = s32[] while(zero), condition=always, body=next
+})";
+
+struct Ended {
+  int code = 0;
+  std::string out;
+  std::string errors;
+};
+
+// Runs shell lines in a folder of their own, with the built commands on the path.
+class Shell {
+ public:
+  Shell() {
+    for (const auto& [name, text] :
+         {std::pair("sum.hlo", kSum), {"relay.hlo", kRelay}, {"endless.hlo", kEndless}}) {
+      RequireOk(WriteFile(folder_ / name, {text}));
+    }
+    Save("pair.npy", Literal::Vector<float>({10, 20}));
+    Save("pairs.npy", Literal::Array<float>({3, 2}, {1, 2, 3, 4, 5, 6}));
+  }
+
+  Ended Run(const std::string& line) const {
+    const std::string programs =
+        std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+    const int status =
+        std::system(Cat("cd '", folder_.path(), "' && export PATH='", programs,
+                        "':$PATH CHORUS_CACHE_DIR=cache && { ", line, "; } >out.txt 2>errors.txt")
+                        .c_str());
+    return {WEXITSTATUS(status), Text("out.txt"), Text("errors.txt")};
+  }
+  std::string Succeed(const std::string& line) const {
+    const Ended ended = Run(line);
+    INFO(ended.errors);
+    REQUIRE(ended.code == 0);
+    return ended.out;
+  }
+  std::string Fail(const std::string& line, int code = 1) const {
+    const Ended ended = Run(line);
+    REQUIRE(ended.code == code);
+    CHECK(ended.out.empty());
+    return ended.errors;
+  }
+
+  void Save(const std::string& name, const Literal& array) const {
+    RequireOk(WriteNpy(folder_ / name, array));
+  }
+  std::string Array(const std::string& name) const {
+    return Unwrap(ReadNpy(folder_ / name)).ToString();
+  }
+  std::string Text(const std::string& name) const { return Unwrap(ReadFile(folder_ / name)); }
+
+ private:
+  TemporaryFolder folder_;
+};
+
+TEST_CASE("run takes a replica axis on some inputs, and puts one on every result") {
+  const Shell shell;
+  shell.Succeed(
+      "chorus run sum.hlo --replicas 3 --input pairs.npy --input pair.npy --output-dir a/b");
+  CHECK(shell.Array("a/b/0.npy") == "f32[3,2] {{9, 12}, {9, 12}, {9, 12}}");
+  CHECK(shell.Array("a/b/1.npy") == "f32[3,2] {{10, 40}, {30, 80}, {50, 120}}");
+  CHECK(shell.Succeed("chorus run --input pair.npy --input pair.npy sum.hlo") ==
+        "0: f32[2] {10, 20}\n1: f32[2] {100, 400}\n");
+}
+
+TEST_CASE("run feeds items in and out") {
+  const Shell shell;
+  shell.Save("items.npy", Literal::Array<int32_t>({2, 1}, {3, 4}));
+  CHECK(shell.Succeed("chorus run relay.hlo --infeed items.npy") ==
+        "0: s32[2] {3, 4}\noutfeed-0: s32[2,1] {{6}, {8}}\n");
+  CHECK_THAT(shell.Fail("chorus run relay.hlo"), Contains("needs more items than --infeed gave"));
+}
+
+TEST_CASE("a mistake gets one message that names it, and leaves no result") {
+  const Shell shell;
+  shell.Save("doubles.npy", Literal::Vector<double>({1, 2}));
+  CHECK_THAT(shell.Fail("chorus run absent.hlo"), Contains("cannot read absent.hlo"));
+  CHECK_THAT(shell.Fail("chorus run pair.npy"), Contains("pair.npy"));
+  CHECK_THAT(shell.Fail("chorus run sum.hlo --input pair.npy"), Contains("takes 2 --input files"));
+  CHECK_THAT(shell.Fail("chorus run sum.hlo --input pair.npy --input doubles.npy"),
+             Contains("parameter 1 is f32[2], but doubles.npy holds f64[2]; convert"));
+  CHECK_THAT(shell.Fail("chorus run relay.hlo --replicas 3"), Contains("written for 2 replicas"));
+  CHECK_THAT(shell.Fail("chorus run endless.hlo --output-dir pair.npy/x"),
+             Contains("cannot write to the folder pair.npy/x"));
+  CHECK_THAT(
+      shell.Fail(
+          "mkdir -p d/1.npy; chorus run sum.hlo --input pair.npy --input pair.npy --output-dir d"),
+      Contains("d/1.npy"));
+  CHECK(shell.Succeed("ls d") == "1.npy\n");
+  CHECK_THAT(shell.Fail("chorus-demo --data nowhere"), Contains("dataset-fashion-mnist"));
+  for (const char* line : {"chorus", "chorus run", "chorus run sum.hlo --replicas 0",
+                           "chorus bench sum.hlo --seconds nan", "chorus-demo --replicas 9"}) {
+    CHECK_THAT(shell.Fail(line, 2), Contains("--help"));
+  }
+}
+
+TEST_CASE("a timeout and a signal stop an endless loop") {
+  const Shell shell;
+  CHECK_THAT(shell.Fail("chorus run endless.hlo --timeout 0.3"), Contains("timeout"));
+  // The signal is sent once the compute stream's thread exists.
+  CHECK_THAT(shell.Fail("chorus run endless.hlo --platform host & until grep -qs compute "
+                        "/proc/$!/task/*/comm; do sleep 0.01; done; kill $!; wait $!"),
+             Contains("interrupted"));
+}
+
+TEST_CASE("bench, devices and --version report") {
+  const Shell shell;
+  const Json bench = Json::parse(
+      shell.Succeed("chorus bench sum.hlo --replicas 2 --seconds 0.01 --profile --json"));
+  for (const char* figure : {"median_seconds", "load_seconds", "cached_load_seconds"})
+    CHECK(bench.at(figure) > 0);
+  CHECK(bench.at("temp_bytes") >= 0);
+  CHECK_THAT(bench.at("steps").dump(), Contains("collective"));
+  CHECK(Json::parse(shell.Succeed("chorus devices --json")).at("host").at("devices").size() == 1);
+  CHECK_THAT(shell.Succeed("chorus --version; chorus-demo --version"),
+             Contains("chorus 0.") && Contains("chorus-demo 0."));
+}
+
+TEST_CASE("the demo learns, and its replicas' weights stay identical") {
+  const Shell shell;
+  const Json report = Json::parse(shell.Succeed("chorus-demo --replicas 3 --steps 150 --json"));
+  CHECK(report.at("replicas_identical") == true);
+  CHECK(report.at("test_accuracy") > 0.75);
+  REQUIRE(report.at("losses").size() == 150);
+  CHECK(report.at("losses").back() < report.at("losses").front().get<double>() / 3);
+}
+
+TEST_CASE("the demo's trace shows its feed waits, kernels and collectives") {
+  const Shell shell;
+  shell.Succeed("chorus-demo --steps 20 --trace trace.json");
+  const Json trace = Json::parse(shell.Text("trace.json"));
+  std::map<std::string, int> spans;
+  for (const Json& event : trace.at("traceEvents")) {
+    if (event.at("ph") == "X" && event.at("dur") >= 0) ++spans[event.at("cat")];
+  }
+  for (const char* category : {"request", "job", "kernel", "collective", "feed"})
+    CHECK(spans[category] > 0);
+}
+
+}  // namespace
+}  // namespace chorus::testing

@@ -1,0 +1,1 @@
+chorus_test(wire SOURCES wire_test.cc LIBS chorus::messages)

@@ -1,0 +1,1 @@
+chorus_test(core SOURCES files_test.cc values_test.cc)

@@ -1,0 +1,83 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+#include "chorus/runtime/core/half.h"
+#include "chorus/runtime/core/literal.h"
+#include "tests/support/status.h"
+
+namespace chorus::testing {
+namespace {
+
+using enum ElementType;
+
+TEST_CASE("shapes know their sizes on the host and on a device") {
+  CHECK(Shape(kF32, {4, 3}).WithDynamicDim(0).device_bytes() == 56);
+  const Shape tuple =
+      Shape::Tuple({Shape(kS4, {3}), Shape::Tuple({Shape::Token(), Shape(kU2, {5})}), Shape()});
+  CHECK(tuple.host_bytes() == 8);
+  CHECK(tuple.device_bytes() == 4);
+  CHECK(tuple.leaf_count() == 3);
+  CHECK(tuple.ToString() == "(s4[3], (token[], u2[5]), ())");
+  CHECK(tuple.WithLeaves(tuple.Leaves()) == tuple);
+}
+
+TEST_CASE("layouts count for equality but not for compatibility") {
+  const Shape rows(kF32, {2, 3});
+  const Shape columns = rows.WithLayout({0, 1});
+  CHECK(columns.ToString() == "f32[2,3]{0,1}");
+  CHECK((columns != rows && columns.Compatible(rows) && columns.WithoutLayout() == rows));
+  CHECK(!rows.WithDynamicDim(1).Compatible(rows));
+  CHECK(rows.WithDynamicDim(1).AtBounds() == rows);
+}
+
+TEST_CASE("a shape over a limit is invalid, without overflowing") {
+  REQUIRE_ERROR(Shape(kF32, {INT64_MAX, INT64_MAX, 0}).Validate(), kInvalidArgument, "2^56");
+  REQUIRE_ERROR(Shape(kF32, std::vector<int64_t>(65, 1)).Validate(), kInvalidArgument, "rank");
+  REQUIRE_ERROR(Shape(kF32, {2, 2}).WithLayout({0, 0}).Validate(), kInvalidArgument, "layout");
+  REQUIRE_ERROR(Shape(kU8, {1LL << 31}).WithDynamicDim(0).Validate(), kInvalidArgument, "2^31");
+  Shape nested;
+  for (int i = 0; i < 64; ++i) nested = Shape::Tuple({nested});
+  REQUIRE_ERROR(nested.Validate(), kInvalidArgument, "nest");
+}
+
+TEST_CASE("a literal is shared until it is written") {
+  const Literal original = Literal::Vector<int32_t>({1, 2});
+  Literal copy = original;
+  CHECK(copy.buffer().data() == original.buffer().data());
+  copy.mutable_data<int32_t>()[0] = 9;
+  CHECK(original.ToString() == "s32[2] {1, 2}");
+  CHECK(copy.ToString(1) == "s32[2] {9, ...}");
+  CHECK(copy.data<float>().empty());
+}
+
+TEST_CASE("every layout holds the same values") {
+  std::vector<int16_t> values(size_t{35} * 2 * 40);
+  std::iota(values.begin(), values.end(), 0);
+  const Literal rows = Literal::Array<int16_t>({35, 2, 40}, values);
+  std::vector<int64_t> order = {0, 1, 2};
+  do {
+    const Literal other = Unwrap(rows.InLayoutOf(rows.shape().WithLayout(order)));
+    CHECK(other.AsDouble(1) == std::array{80, 40, 1}[order[0]]);
+    CHECK(std::ranges::equal(Unwrap(other.RowMajor()).data<int16_t>(), values));
+  } while (std::ranges::next_permutation(order).found);
+}
+
+TEST_CASE("16-bit floats convert exactly, and round to even") {
+  int wrong = 0;
+  for (uint32_t bits = 0; bits <= 0xFFFF; ++bits) {
+    wrong += !std::isnan(F16ToFloat(bits)) && FloatToF16(F16ToFloat(bits)) != bits ? 1 : 0;
+    wrong += !std::isnan(BF16ToFloat(bits)) && FloatToBF16(BF16ToFloat(bits)) != bits ? 1 : 0;
+  }
+  CHECK(wrong == 0);
+  CHECK(F16ToFloat(0x0001) == 0x1p-24F);
+  CHECK(F16ToFloat(FloatToF16(2049)) == 2048);
+  CHECK(F16ToFloat(FloatToF16(2051)) == 2052);
+  CHECK(std::isinf(F16ToFloat(FloatToF16(65520))));
+  CHECK(BF16ToFloat(FloatToBF16(257)) == 256);
+  CHECK(std::isnan(BF16ToFloat(FloatToBF16(std::bit_cast<float>(0x7F800001U)))));
+}
+
+}  // namespace
+}  // namespace chorus::testing

@@ -1,0 +1,1 @@
+chorus_test(device SOURCES device_test.cc LIBS chorus::host)
