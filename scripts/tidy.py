@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""tidy.py BUILD CACHE JOBS: runs clang-tidy on every source of a finished Ninja build.
+"""tidy.py BUILD CACHE JOBS [FOLDER...]: runs clang-tidy on the sources of a finished Ninja build.
 
 A file that passed is skipped until it, a header that it includes, its flags, the checks or
 clang-tidy itself change.
@@ -60,10 +60,12 @@ def main() -> int:
             print(done.stdout or done.stderr, end="", flush=True)
         return done.returncode == 0
 
+    chosen = sys.argv[4:] or ["actors", "demo", "messages", "runtime", "tests"]
+    folders = tuple(str(Path(folder).resolve()) for folder in chosen)
     commands = {
         entry["file"]: entry["command"]
         for entry in json.loads((build / "compile_commands.json").read_text())
-        if entry["file"].endswith(".cc") and build.resolve() not in Path(entry["file"]).parents
+        if entry["file"].endswith(".cc") and entry["file"].startswith(folders)
     }
     with ThreadPoolExecutor(jobs) as pool:
         results = list(pool.map(passes, commands.keys(), commands.values()))

@@ -68,7 +68,7 @@ class FeedActor final : public BaseFor<Protocol> {
     } else {
       const Caller caller = clients_.CallerOf(request);
       alarm_.Set(caller.deadline);
-      feed_->On(request, caller, std::move(reply));
+      Traced([&] { feed_->On(request, caller, std::move(reply)); });
     }
     RetireIfSettled();
   }
@@ -115,8 +115,18 @@ class FeedActor final : public BaseFor<Protocol> {
   }
 
  private:
+  // On host devices an item needs no transfer, so this is all that a trace shows of its way.
+  void Traced(absl::FunctionRef<void()> work) {
+    Tracer& tracer = *fleet_->tracer;
+    if (!tracer.enabled()) return work();
+    const int64_t start = Tracer::Now();
+    work();
+    tracer.Add({Cat(kInfeed ? "infeed" : "outfeed", " actor ", replica_.number()), "feed",
+                kInfeed ? "admit items" : "deliver items", start, Tracer::Now()});
+  }
+
   void Advance() {
-    feed_->Advance();
+    Traced([&] { feed_->Advance(); });
     RetireIfSettled();
   }
 

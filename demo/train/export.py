@@ -34,7 +34,11 @@ def sum_over_replicas(x: jax.Array) -> jax.Array:
 
 
 def train_step(
-    parameters: Arrays, velocities: Arrays, replicas: jax.Array, images: jax.Array, labels: jax.Array
+    parameters: Arrays,
+    velocities: Arrays,
+    replicas: jax.Array,
+    images: jax.Array,
+    labels: jax.Array,
 ) -> tuple[Arrays, Arrays, jax.Array]:
     local = jax.value_and_grad(loss)(parameters, images, labels)
     mean_loss, gradients = jax.tree.map(lambda x: sum_over_replicas(x) / replicas, local)
