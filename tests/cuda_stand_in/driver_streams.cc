@@ -27,6 +27,12 @@ const Point& RecordedPoint(const Event& event) {
   return event.point;
 }
 
+CUresult QueryCall(const char* name, absl::FunctionRef<Point()> point) {
+  bool ready = true;
+  const CUresult result = Call(name, kContext | kBlocks, [&] { ready = Query(point()); });
+  return ready ? result : CUDA_ERROR_NOT_READY;
+}
+
 Stream& Uncaptured(CUstream handle) {
   Stream& stream = Get<Stream>(handle);
   if (!stream.capture) return stream;
@@ -57,7 +63,7 @@ CUresult cuStreamSynchronize(CUstream stream) {
 }
 
 CUresult cuStreamQuery(CUstream stream) {
-  return Call("cuStreamQuery", kContext | kBlocks, [&] { Query(Uncaptured(stream).end()); });
+  return QueryCall("cuStreamQuery", [&] { return Uncaptured(stream).end(); });
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
@@ -90,7 +96,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 }
 
 CUresult cuEventQuery(CUevent event) {
-  return Call("cuEventQuery", kContext | kBlocks, [&] { Query(RecordedPoint(Get<Event>(event))); });
+  return QueryCall("cuEventQuery", [&] { return RecordedPoint(Get<Event>(event)); });
 }
 
 CUresult cuEventSynchronize(CUevent event) {

@@ -264,13 +264,14 @@ void Await(const Point& point) {
   if (kept.stream->device->error != CUDA_SUCCESS) throw Failure{kept.stream->device->error};
 }
 
-void Query(const Point& point) {
+bool Query(const Point& point) {
   Stream& stream = *point.stream;
   if (stream.done < point.count && (stream.refusals++ < kRefusals || !Advance(point))) {
     stream.refusals = std::min(stream.refusals, kRefusals);
-    throw Failure{CUDA_ERROR_NOT_READY};
+    return false;
   }
   if (stream.device->error != CUDA_SUCCESS) throw Failure{stream.device->error};
+  return true;
 }
 
 void Drain(Device& device) {

@@ -154,8 +154,8 @@ void Enqueue(Stream& stream, Command command);
 bool Advance(const Point& point);
 /// As Advance, but waits. Throws the sticky error of the point's device.
 void Await(const Point& point);
-/// Answers a query: throws CUDA_ERROR_NOT_READY a few times before it lets the work run.
-void Query(const Point& point);
+/// Answers a query: says no a few times before it lets the work run. Throws as Await does.
+bool Query(const Point& point);
 /// Waits for all of the device's streams.
 void Drain(Device& device);
 /// Sets the sticky error, and drops the device's queued work.

@@ -13,6 +13,8 @@ namespace {
 // Launching a graph costs about as much as launching this many kernels.
 constexpr size_t kShortestGraph = 3;
 constexpr size_t kGraphsPerDevice = 8;
+// Another thread can ruin a capture by waiting for the whole device.
+constexpr int kCaptureAttempts = 4;
 
 class GraphStep final : public Step {
  public:
@@ -30,7 +32,8 @@ class GraphStep final : public Step {
   absl::Status Run(const Frame& frame) const override {
     Device& device = devices_[frame.device];
     // An observer wants to see each step.
-    if (frame.context.observer != nullptr || !device.can_capture) return RunSteps(steps_, frame);
+    if (frame.context.observer != nullptr || device.failed_captures == kCaptureAttempts)
+      return RunSteps(steps_, frame);
     if (!Recall(device, {frame.bases, allocations_})) return RunSteps(steps_, frame);
 
     CUgraphExec& graph = device.recent.front().graph;
@@ -38,7 +41,7 @@ class GraphStep final : public Step {
       const absl::StatusOr<CUgraphExec> captured = Capture(*device.gpu->context(), frame);
       if (!captured.ok()) {
         // Nothing has run. If more than the capture is wrong, the steps will say so.
-        device.can_capture = frame.context.cancellation->cancelled();
+        if (!frame.context.cancellation->cancelled()) ++device.failed_captures;
         return RunSteps(steps_, frame);
       }
       graph = *captured;
@@ -56,7 +59,7 @@ class GraphStep final : public Step {
   struct Device {
     std::shared_ptr<cuda::Gpu> gpu;
     std::vector<Recent> recent;  // The latest first.
-    bool can_capture = true;
+    int failed_captures = 0;
   };
 
   /// Puts `bases` first among the recent ones. True if it was there before.

@@ -82,13 +82,14 @@ TEST_CASE_METHOD(OnCuda, "A loop's body is captured once, with its cuBLAS call, 
   CHECK(Calls("cuGraphLaunch") == 99);
 }
 
-TEST_CASE_METHOD(OnCuda, "Steps run one by one if they cannot be captured") {
+TEST_CASE_METHOD(OnCuda,
+                 "After a failed capture the steps run one by one, and are captured later") {
   stand_in::FailCall(
       GENERATE("cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphInstantiateWithFlags"),
       stand_in::kUnknownError);
   CheckAgainstHost(client, kLayers);
   CHECK_FALSE(stand_in::CancelFailure());
-  CHECK(Calls("cuGraphLaunch") == 0);
+  CHECK(Calls("cuGraphLaunch") == 98);
 }
 
 TEST_CASE_METHOD(OnCuda, "A graph is replayed only for the addresses that it was captured with") {
