@@ -10,7 +10,7 @@ namespace chorus::plan {
 namespace {
 
 using hlo::Instruction;
-using Spans = std::map<int, Buffer::Span>;
+using Spans = std::pmr::map<int, Buffer::Span>;
 
 // Sharing is not tried where it would take more questions than this for one step.
 constexpr int64_t kMaxPairs = 1 << 12;
@@ -51,8 +51,8 @@ class BufferFinder {
     for (const Timeline::Life& life : timeline.lives()) {
       buffers_.push_back({
           .size = life.size,
-          .color = life.leaf < 0 ? MemoryKind::kDevice : options.color(*life.origin, life.leaf),
-          .spans = {{life.start, {life.end, life.origin, life.leaf}}},
+          .color = life.color,
+          .spans = Spans({{life.start, {life.end, life.origin, life.leaf}}}, arena_.get()),
       });
     }
     for (const auto& [a, b] : timeline.links()) Merge(a, b);
@@ -84,7 +84,7 @@ class BufferFinder {
   void PinConstants() {
     for (int id = 0; id < std::ssize(parent_); ++id) {
       const Timeline::Life& life = timeline_.lives()[id];
-      if (life.origin->opcode() != hlo::Opcode::kConstant) continue;
+      if (!life.is_constant) continue;
       Pin(id, {.kind = AllocationKind::kConstant, .index = life.leaf, .constant = life.origin});
     }
   }
@@ -102,13 +102,16 @@ class BufferFinder {
   }
 
   Buffers Take() {
-    Buffers result{.steps = timeline_.steps(), .allocations = std::move(allocations_)};
+    Buffers result{.arena = std::move(arena_),
+                   .steps = timeline_.steps(),
+                   .allocations = std::move(allocations_)};
     std::vector<int> number(parent_.size());
     for (int id = 0; id < std::ssize(parent_); ++id) {
       if (Find(id) != id) continue;
       number[id] = static_cast<int>(result.buffers.size());
       result.buffers.push_back(std::move(buffers_[id]));
     }
+    buffers_.clear();
     const auto leaf = [&](const Instruction* it, int life) {
       if (life == kNoValue) return Buffers::Leaf{it};
       return Buffers::Leaf{it, number[Find(life)], timeline_.lives()[life].size};
@@ -223,6 +226,8 @@ class BufferFinder {
 
   const Timeline& timeline_;
   const Options& options_;
+  std::unique_ptr<std::pmr::memory_resource> arena_ =
+      std::make_unique<std::pmr::monotonic_buffer_resource>();
   std::vector<int> parent_;
   std::vector<Buffer> buffers_;
   std::vector<Allocation> allocations_;

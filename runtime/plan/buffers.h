@@ -7,6 +7,8 @@
 // without overlapping.
 
 #include <map>
+#include <memory>
+#include <memory_resource>
 #include <vector>
 
 #include "chorus/runtime/plan/calls.h"
@@ -28,7 +30,7 @@ struct Buffer {
   int allocation = -1;
   bool read_only = false;
   /// When it holds something, by start. Spans neither overlap nor touch.
-  std::map<int, Span> spans;
+  std::pmr::map<int, Span> spans;
 };
 
 struct Buffers {
@@ -39,6 +41,8 @@ struct Buffers {
     int64_t size = 0;
   };
 
+  /// Holds the spans, side by side.
+  std::unique_ptr<std::pmr::memory_resource> arena;
   std::vector<const hlo::Instruction*> steps;
   std::vector<Buffer> buffers;
   /// Starts with an empty temporary block for each color.

@@ -99,7 +99,13 @@ const Timeline::Scope& Timeline::Lay(hlo::Computation& computation) {
       end = std::max({end, 2 * first_step[reader] + 1, lingers[reader]});
     }
     if (value.in_root) end = 2 * first_step[count] + 1;
-    lives_[scope.first + id] = {value.origin, value.leaf, value.size, start, end};
+    lives_[scope.first + id] = {value.origin,
+                                value.leaf,
+                                value.size,
+                                start,
+                                end,
+                                options_.color(*value.origin, value.leaf),
+                                value.is_constant()};
     Link(scope.first + id, scope.LifeOf(value.previous));
   }
   return scope;

@@ -18,6 +18,8 @@ class Timeline {
     int64_t leaf = 0;
     int64_t size = 0;
     int start = 0, end = 0;
+    MemoryKind color = MemoryKind::kDevice;
+    bool is_constant = false;
   };
   /// A computation, whose value v is lives()[first + v].
   struct Scope {
