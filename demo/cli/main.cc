@@ -5,6 +5,7 @@
 #include "demo/cli/pack_command.h"
 #include "demo/cli/plan_command.h"
 #include "demo/cli/run_command.h"
+#include "demo/cli/worker_command.h"
 #include "demo/common/flags.h"
 
 namespace chorus::cli {
@@ -93,11 +94,26 @@ void AddDevices(CLI::App& app, Action& action) {
   AddJson(command, flags.json);
 }
 
+void AddWorker(CLI::App& app, Action& action) {
+  auto [command, flags] =
+      AddCommand(app, "worker", "Serve this machine's devices to --workers", RunWorker, action);
+  command.add_option("--listen", flags.listen, "Where; port 0 picks one. It is printed when ready")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  AddTlsFlags(command, flags.tls);
+  command.add_flag("--insecure", flags.insecure, "Listen beyond loopback without TLS");
+  command.add_option("--interface", flags.interface, "The network interface for collectives")
+      ->type_name("NAME");
+  command.add_option("--threads", flags.host_threads, "How many cores each application may use")
+      ->check(CLI::Range(1, 4096));
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("Runs and inspects HLO programs on replicated CPU and CUDA devices.", "chorus");
   app.require_subcommand(1);
   Action action;
-  for (const auto add : {AddRun, AddBench, AddPlan, AddPack, AddDevices}) add(app, action);
+  for (const auto add : {AddRun, AddBench, AddPlan, AddPack, AddDevices, AddWorker})
+    add(app, action);
   if (const std::optional<int> exit_code = Parse(app, argc, argv)) return *exit_code;
   try {
     return Report("chorus", action());

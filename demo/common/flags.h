@@ -19,6 +19,14 @@ inline CLI::Validator Seconds() {
           ""};
 }
 
+inline void AddTlsFlags(CLI::App& app, TlsFiles& files) {
+  app.add_option("--tls-certificate", files.certificate, "For mutual TLS: this side's certificate")
+      ->type_name("FILE.pem");
+  app.add_option("--tls-key", files.key, "Its key")->type_name("FILE.pem");
+  app.add_option("--tls-authority", files.authority, "The certificate that signed the other side's")
+      ->type_name("FILE.pem");
+}
+
 inline void AddRuntimeFlags(CLI::App& app, RuntimeFlags& flags, int max_replicas = 1024) {
   app.add_option("--platform", flags.platform, "Where to run; by default CUDA if it has a device")
       ->check(CLI::IsMember({"host", "cuda"}));
@@ -30,6 +38,11 @@ inline void AddRuntimeFlags(CLI::App& app, RuntimeFlags& flags, int max_replicas
       ->check(Seconds());
   app.add_option("--trace", flags.trace, "Write a trace that Perfetto opens")
       ->type_name("FILE.json");
+  app.add_option("--workers", flags.workers, "Place the replicas on these workers, in turn")
+      ->type_name("HOST:PORT,...")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  AddTlsFlags(app, flags.tls);
 }
 
 /// The exit code if there is nothing left to do: 0 after help, and 2 for wrong usage.

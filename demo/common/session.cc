@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "chorus/actors/cluster/cluster.h"
 #include "chorus/runtime/core/file.h"
 
 namespace chorus::cli {
@@ -34,7 +35,10 @@ absl::Status Session::Run(const RuntimeFlags& flags, int replicas,
       {.platform = flags.platform,
        .replicas = replicas,
        .compiler = std::move(compiler),
-       .memory = flags.memory == "unified" ? MemoryKind::kUnified : MemoryKind::kDevice});
+       .memory = flags.memory == "unified" ? MemoryKind::kUnified : MemoryKind::kDevice,
+       .workers = flags.workers,
+       .tls = flags.tls,
+       .cluster = MakeCluster()});
   if (!runtime.ok()) return runtime.status();
 
   Session session(*std::move(runtime), deadline);

@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "chorus/actors/client.h"
 
@@ -22,6 +23,8 @@ struct RuntimeFlags {
   /// 0 for none.
   double timeout_seconds = 0;
   std::string trace;
+  std::vector<std::string> workers;
+  TlsFiles tls;
 };
 
 /// A command's runtime and client, with its timeout, its trace and its handling of Ctrl-C.

@@ -50,6 +50,7 @@ Rig::Rig(RuntimeOptions options) {
   };
   on_host_ = options.platform == "host";
   unified_ = options.memory == MemoryKind::kUnified;
+  if (start_workers != nullptr) workers_ = start_workers(options);
   runtime_ = Unwrap(Runtime::Start(std::move(options)));
   client_ = std::make_unique<Client>(*runtime_);
 }

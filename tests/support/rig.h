@@ -37,6 +37,9 @@ class Gate {
 /// are those of scripted_compiler.h. Its helpers fail the test on any error.
 class Rig {
  public:
+  /// If set, may start workers for a rig's runtime, which last as long as what it gives.
+  static inline std::shared_ptr<void> (*start_workers)(RuntimeOptions&) = nullptr;
+
   explicit Rig(RuntimeOptions options = {});
 
   Runtime& runtime() { return *runtime_; }
@@ -86,6 +89,7 @@ class Rig {
   const std::shared_ptr<Gate> gate_ = std::make_shared<Gate>();
   bool on_host_ = true;
   bool unified_ = false;
+  std::shared_ptr<void> workers_;
   std::unique_ptr<Runtime> runtime_;
   std::unique_ptr<Client> client_;
 };

@@ -1,0 +1,12 @@
+find_package(OpenSSL REQUIRED)
+
+chorus_library(cluster
+  SOURCES address.cc cluster_service.cc coordinator.cc coordinator_feeds.cc coordinator_programs.cc
+          coordinator_values.cc dialer.cc directory.cc dispatcher.cc lanes.cc link.cc network.cc
+          protocol.cc tls.cc worker_server.cc worker_session.cc
+  HEADERS cluster.h
+  PUBLIC chorus::actors
+  PRIVATE chorus::gloo_collectives chorus::host chorus::transfer chorus::caf_openssl chorus::caf_io
+          OpenSSL::SSL)
+# A request's time goes on the network, and full optimisation would double this target's build.
+target_compile_options(chorus_cluster PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)

@@ -1,0 +1,52 @@
+#pragma once
+
+// Replicas in other processes, on this machine or others. Link chorus::cluster.
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <string>
+
+#include "chorus/actors/options.h"  // IWYU pragma: export
+
+namespace chorus {
+
+/// For RuntimeOptions::cluster. Runtime::Start then blocks until every worker has opened its
+/// devices, and gives Unavailable, with the worker's address, for one that cannot be reached.
+std::shared_ptr<Cluster> MakeCluster();
+
+/// How a worker starts. The platform and the limits are chosen by each runtime that uses it.
+struct WorkerOptions {
+  /// "HOST:PORT", with an IPv6 address in brackets. Port 0 picks a free one.
+  std::string listen = "127.0.0.1:0";
+  /// Any address but loopback needs one of these two. Whoever connects can run programs here.
+  TlsFiles tls;
+  bool insecure = false;
+  /// For collectives, which are neither encrypted nor authenticated. By default they use the
+  /// address that the worker is reached at.
+  std::string interface;
+
+  /// As in RuntimeOptions. Kernels are named by the application, and never sent.
+  std::shared_ptr<Compiler> compiler;
+  KernelRegistry kernels;
+  /// For each runtime. 0 leaves it to that runtime, or else divides the cores among its replicas
+  /// on this machine.
+  int host_threads = 0;
+};
+
+/// Serves this machine's devices, on threads of its own, to any number of runtimes. Everything
+/// that one of them has here is freed when it stops or is lost.
+class WorkerServer {
+ public:
+  /// Returns once it is listening. Has the process ignore SIGPIPE, unless it handles that.
+  /// InvalidArgument for a bad option; Unavailable if the address cannot be used.
+  static absl::StatusOr<std::unique_ptr<WorkerServer>> Start(WorkerOptions options);
+
+  /// Cancels what is unfinished and joins the threads. The runtimes find their worker lost.
+  virtual ~WorkerServer() = default;
+
+  /// "HOST:PORT", with the port that was picked.
+  virtual const std::string& address() const = 0;
+};
+
+}  // namespace chorus

@@ -1,0 +1,79 @@
+#include "chorus/actors/cluster/dialer.h"
+
+#include <algorithm>
+
+#include "chorus/actors/cluster/protocol.h"
+#include "chorus/runtime/core/status.h"
+#include "chorus/runtime/device/wait.h"
+
+namespace chorus::cluster {
+
+absl::StatusOr<std::shared_ptr<Dialer>> Dialer::Create(const RuntimeOptions& options) {
+  auto dialer = std::make_shared<Dialer>();
+  std::vector<Line>& lines = dialer->lines_;
+  for (const std::string& text : options.workers) {
+    CHORUS_ASSIGN_OR_RETURN(Address address, Address::Parse(text));
+    if (std::ssize(lines) < options.replicas) lines.push_back({std::move(address)});
+  }
+  const auto workers = static_cast<int>(lines.size());
+  for (int worker = 0; worker < workers; ++worker) {
+    Hello hello = {
+        .worker = worker,
+        .workers = workers,
+        .replicas = options.replicas,
+        .host = lines[worker].address.host,
+        .platform = options.platform,
+        .memory = options.memory,
+        .limits = {options.memory_limit, options.unified_memory_limit, options.pinned_memory_limit,
+                   options.reclaim_timeout, options.staging_bytes, options.force_staging,
+                   options.feed_items, options.feed_bytes, options.host_threads}};
+    for (int other = 0; other < workers; ++other) {
+      if (lines[other].address.host == hello.host)
+        hello.replicas_on_host += ShareOf(other, workers, options.replicas);
+    }
+    lines[worker].hello = Encode(hello);
+  }
+  CHORUS_ASSIGN_OR_RETURN(dialer->network_, Network::Start(options.tls));
+  return dialer;
+}
+
+absl::StatusOr<std::vector<Link>> Dialer::DialAll() {
+  std::vector<absl::StatusOr<Link>> outcomes(lines_.size());
+  std::atomic<size_t> finished = 0;
+  for (size_t worker = 0; worker < lines_.size(); ++worker) {
+    lines_[worker].thread->Submit([&, worker] {
+      outcomes[worker] = network_->Connect(lines_[worker].address, lines_[worker].hello, stop_);
+      ++finished;
+      Wake(this);
+    });
+  }
+  WaitUntil(this, [&] { return finished == lines_.size(); });
+  std::vector<Link> links;
+  for (size_t worker = 0; worker < lines_.size(); ++worker) {
+    CHORUS_RETURN_IF_ERROR(
+        WithContext(outcomes[worker].status(), "worker ", lines_[worker].address.ToString()));
+    links.push_back(*outcomes[worker]);
+  }
+  return links;
+}
+
+void Dialer::Redial(int worker, std::function<void(Link)> joined) {
+  const Line& line = lines_[worker];
+  line.thread->Submit([this, &line, joined = std::move(joined)] {
+    while (!WaitUntil(this, [&] { return stop_.load(); }, absl::Milliseconds(200))) {
+      if (const absl::StatusOr<Link> link = network_->Connect(line.address, line.hello, stop_);
+          link.ok()) {
+        return joined(*link);
+      }
+    }
+  });
+}
+
+void Dialer::Stop() {
+  stop_ = true;
+  Wake(this);
+  for (const Line& line : lines_) line.thread->Stop();
+  network_.reset();
+}
+
+}  // namespace chorus::cluster

@@ -1,0 +1,190 @@
+#include "chorus/runtime/collective/gloo/algorithms.h"
+
+#include <absl/container/inlined_vector.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "chorus/runtime/collective/combine.h"
+#include "chorus/runtime/core/status.h"
+
+namespace chorus::mesh {
+namespace {
+
+constexpr int64_t kLine = 64;
+// A reduction has this many rounds in flight, each of which lands about this much: little enough
+// to be reduced while it is in the cache.
+constexpr int kDepth = 4;
+constexpr int64_t kRoundBytes = 256 << 10;
+// Below this, a second exchange costs more than the bytes that it saves.
+constexpr int64_t kWholeBytes = 32 << 10;
+
+void Copy(DeviceMemory from, DeviceMemory to) {
+  if (from.size > 0 && from.address != to.address) std::memcpy(to.address, from.address, from.size);
+}
+
+// A part of one buffer. Member k reduces `part` bytes at `offset + k * stride` of all inputs, as
+// far as they lie before `end`.
+struct Round {
+  DeviceMemory Share(DeviceMemory whole, int member) const {
+    const int64_t start = std::min(end, offset + member * stride);
+    return whole.Slice(start, std::min(part, end - start));
+  }
+
+  const ReduceBuffer* buffer = nullptr;
+  Combiner combine = nullptr;
+  int64_t offset = 0;
+  int64_t stride = 0;
+  int64_t part = 0;
+  int64_t end = 0;
+  /// Where this member's result goes.
+  DeviceMemory result;
+  /// Whether the members then send each other their results.
+  bool gathers = false;
+};
+
+class Reducer {
+ public:
+  explicit Reducer(const Member& member)
+      : member_(member),
+        members_(static_cast<int>(member.group.size())),
+        part_(std::max<int64_t>(kRoundBytes / std::max(members_ - 1, 1) / kLine * kLine,
+                                kWholeBytes)) {}
+
+  int64_t part() const { return part_; }
+  void Add(const Round& round) { rounds_.push_back(round); }
+
+  absl::Status Run() {
+    if (const int64_t size = part_ * members_ * kDepth; member_.landing.size() < size) {
+      CHORUS_ASSIGN_OR_RETURN(member_.landing, HostBuffer::Allocate(size));
+    }
+    size_t started = 0;
+    for (size_t round = 0; round < rounds_.size(); ++round) {
+      while (started < std::min(round + kDepth, rounds_.size())) Start(started++);
+      CHORUS_RETURN_IF_ERROR(member_.endpoint.Await(awaited_[round % kDepth]));
+      Finish(round);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  DeviceMemory Landing(size_t round, int from) const {
+    return {member_.landing.data() + (round % kDepth * members_ + from) * part_,
+            rounds_[round].result.size};
+  }
+
+  void Start(size_t index) {
+    const Round& round = rounds_[index];
+    auto& awaited = awaited_[index % kDepth];
+    awaited.clear();
+    for (int other = 0; other < members_; ++other) {
+      if (other == member_.index) continue;
+      const int peer = member_.group[other];
+      if (round.result.size > 0)
+        awaited.push_back(member_.endpoint.Receive(peer, Landing(index, other)));
+      // The input may be the output too, so it must have gone before that is written.
+      if (const DeviceMemory share = round.Share(round.buffer->input, other); share.size > 0)
+        awaited.push_back(member_.endpoint.Send(peer, share));
+    }
+  }
+
+  void Finish(size_t index) {
+    const Round& round = rounds_[index];
+    const auto input = [&](int from) {
+      return from == member_.index ? round.Share(round.buffer->input, from) : Landing(index, from);
+    };
+    if (members_ == 1) return Copy(input(0), round.result);
+    void* const partial = Landing(index, member_.index).address;
+    for (int from = 1; from < members_; ++from) {
+      round.combine(from + 1 == members_ ? round.result.address : partial,
+                    from == 1 ? input(0).address : partial, input(from).address,
+                    round.result.size / HostByteWidth(round.buffer->type));
+    }
+    for (int other = 0; round.gathers && other < members_; ++other) {
+      if (other == member_.index) continue;
+      if (const DeviceMemory share = round.Share(round.buffer->output, other); share.size > 0)
+        member_.endpoint.Receive(member_.group[other], share);
+      if (round.result.size > 0) member_.endpoint.Send(member_.group[other], round.result);
+    }
+  }
+
+  const Member& member_;
+  const int members_;
+  const int64_t part_;
+  absl::InlinedVector<Round, 8> rounds_;
+  std::array<absl::InlinedVector<Endpoint::Transfer, 8>, kDepth> awaited_;
+};
+
+}  // namespace
+
+absl::Status AllReduce(const Member& member, Reduction reduction,
+                       std::span<const ReduceBuffer> buffers) {
+  Reducer reducer(member);
+  const int64_t members = std::ssize(member.group);
+  for (const ReduceBuffer& buffer : buffers) {
+    CHORUS_ASSIGN_OR_RETURN(const Combiner combine, FindCombiner(buffer.type, reduction));
+    const int64_t size = buffer.input.size;
+    // Two members send no more by each reducing everything.
+    const bool divided = members > 2 && size > kWholeBytes;
+    const int64_t parts = divided ? members : 1;
+    const int64_t part =
+        std::min(reducer.part(), (size + parts * kLine - 1) / (parts * kLine) * kLine);
+    for (int64_t offset = 0; offset < size; offset += part * parts) {
+      Round round = {&buffer, combine, offset, divided ? part : 0, part, size, {}, divided};
+      round.result = round.Share(buffer.output, member.index);
+      reducer.Add(round);
+    }
+  }
+  return reducer.Run();
+}
+
+absl::Status ReduceScatter(const Member& member, Reduction reduction, const ReduceBuffer& buffer) {
+  CHORUS_ASSIGN_OR_RETURN(const Combiner combine, FindCombiner(buffer.type, reduction));
+  Reducer reducer(member);
+  const int64_t size = buffer.output.size;
+  for (int64_t offset = 0; offset < size; offset += reducer.part()) {
+    const int64_t part = std::min(reducer.part(), size - offset);
+    reducer.Add({&buffer, combine, offset, size, part, buffer.input.size,
+                 buffer.output.Slice(offset, part)});
+  }
+  return reducer.Run();
+}
+
+void AllGather(const Member& member, DeviceMemory input, DeviceMemory output) {
+  for (int other = 0; other < std::ssize(member.group); ++other) {
+    if (other == member.index) continue;
+    member.endpoint.Receive(member.group[other], output.Slice(other * input.size, input.size));
+    member.endpoint.Send(member.group[other], input);
+  }
+  Copy(input, output.Slice(member.index * input.size, input.size));
+}
+
+void AllToAll(const Member& member, DeviceMemory input, DeviceMemory output) {
+  const int64_t part = input.size / std::ssize(member.group);
+  for (int other = 0; other < std::ssize(member.group); ++other) {
+    if (other == member.index) continue;
+    member.endpoint.Receive(member.group[other], output.Slice(other * part, part));
+    member.endpoint.Send(member.group[other], input.Slice(other * part, part));
+  }
+  Copy(input.Slice(member.index * part, part), output.Slice(member.index * part, part));
+}
+
+void Permute(const Member& member, std::span<const std::pair<int, int>> pairs, DeviceMemory input,
+             DeviceMemory output) {
+  const int own = member.endpoint.replica();
+  bool filled = false;
+  for (const auto& [source, target] : pairs) {
+    filled |= target == own;
+    if (source == own && target == own) {
+      Copy(input, output);
+    } else if (source == own) {
+      member.endpoint.Send(target, input);
+    } else if (target == own) {
+      member.endpoint.Receive(source, output);
+    }
+  }
+  if (!filled) std::memset(output.address, 0, output.size);
+}
+
+}  // namespace chorus::mesh

@@ -1,0 +1,29 @@
+#pragma once
+
+// The collectives, in host memory, as transfers between the members of a group. Each is the body of
+// an Endpoint::Run. Gloo's own algorithms cannot be cancelled, and add in another order than the
+// collectives within a process do; these give the same bits.
+
+#include "chorus/runtime/collective/gloo/endpoint.h"
+#include "chorus/runtime/core/host_buffer.h"
+
+namespace chorus::mesh {
+
+struct Member {
+  Endpoint& endpoint;
+  ReplicaGroup group;
+  /// This member's place in `group`.
+  int index = 0;
+  /// Where the others' data lands before it is reduced. It grows as needed.
+  HostBuffer& landing;
+};
+
+absl::Status AllReduce(const Member& member, Reduction reduction,
+                       std::span<const ReduceBuffer> buffers);
+absl::Status ReduceScatter(const Member& member, Reduction reduction, const ReduceBuffer& buffer);
+void AllGather(const Member& member, DeviceMemory input, DeviceMemory output);
+void AllToAll(const Member& member, DeviceMemory input, DeviceMemory output);
+void Permute(const Member& member, std::span<const std::pair<int, int>> pairs, DeviceMemory input,
+             DeviceMemory output);
+
+}  // namespace chorus::mesh

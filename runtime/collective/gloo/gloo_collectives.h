@@ -1,0 +1,44 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "chorus/runtime/collective/communicator.h"
+#include "chorus/runtime/collective/gloo/notice.h"
+
+namespace chorus {
+
+/// Collectives among the replicas of several processes, over Gloo's TCP transport. Devices whose
+/// memory the host cannot reach go through pinned memory. Replicas go by their numbers over all
+/// processes.
+///
+/// A replica does not learn by itself that another has failed or is lost: whoever carries the
+/// notices must then cancel the launch everywhere.
+class GlooCollectives {
+ public:
+  struct Options {
+    /// Where to listen: on `interface`, or if that is empty on the address of `host`.
+    std::string host;
+    std::string interface;
+    /// Those in this process, and how many there are in all.
+    std::vector<int> replicas;
+    int replica_count = 0;
+    /// Gets a notice to Deliver() in the process of its receiver. Called on any thread.
+    std::function<void(PeerNotice)> notify;
+  };
+
+  static absl::StatusOr<std::shared_ptr<GlooCollectives>> Create(const Options& options);
+  virtual ~GlooCollectives() = default;
+
+  /// As Collectives::Begin. A launch has the same number in every process, above all earlier ones.
+  virtual std::unique_ptr<CollectiveSession> Begin(uint64_t launch,
+                                                   const Cancellation& cancellation) = 0;
+  /// Never blocks. An error is why the notice's launch must be cancelled.
+  virtual absl::Status Deliver(PeerNotice notice) = 0;
+};
+
+}  // namespace chorus

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace chorus {
+
+/// The little that replicas tell each other outside their own connections. The service carries it.
+struct PeerNotice {
+  enum Kind : uint8_t {
+    /// `text` is where the sender awaits a new connection.
+    kOffer,
+    /// The sender has been waiting for the receiver in the collective named `text`. Repeated for as
+    /// long as that lasts.
+    kStall,
+  };
+
+  Kind kind = kOffer;
+  uint64_t launch = 0;
+  int from = 0;
+  int to = 0;
+  std::string text;
+  /// Of a stall: which of the pair's collectives it is, and who takes part.
+  uint64_t step = 0;
+  std::vector<int> group;
+};
+
+}  // namespace chorus

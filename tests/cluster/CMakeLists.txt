@@ -1,0 +1,28 @@
+add_library(chorus_collective_programs STATIC collective_programs.cc)
+chorus_configure(chorus_collective_programs)
+target_include_directories(chorus_collective_programs PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(chorus_collective_programs PUBLIC chorus::cluster)
+
+add_executable(cluster_test_worker worker_main.cc)
+chorus_configure(cluster_test_worker)
+target_link_libraries(cluster_test_worker PRIVATE chorus_collective_programs)
+
+chorus_test(cluster
+  SOURCES collectives_test.cc connection_test.cc loss_test.cc
+  LIBS chorus_collective_programs chorus_test_rig)
+add_dependencies(cluster_test cluster_test_worker)
+set_source_files_properties(loss_test.cc PROPERTIES
+  COMPILE_DEFINITIONS CHORUS_TEST_WORKER="$<TARGET_FILE:cluster_test_worker>")
+
+if(CHORUS_HAS_CUDA)
+  add_dependencies(cluster_test cuda_stand_in)
+  add_test(NAME cluster_cuda COMMAND cluster_test "[any platform]")
+  set_tests_properties(cluster_cuda PROPERTIES ENVIRONMENT CHORUS_TEST_PLATFORM=cuda TIMEOUT 600)
+  chorus_use_stand_in(cluster_cuda)
+endif()
+
+find_package(benchmark REQUIRED)
+find_package(Gloo REQUIRED CONFIG)
+chorus_program(chorus-cluster-benchmarks
+  SOURCES ../benchmarks/main.cc cluster_benchmark.cc
+  LIBS chorus_collective_programs chorus::collective benchmark::benchmark gloo)

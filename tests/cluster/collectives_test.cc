@@ -1,0 +1,120 @@
+#include "tests/cluster/support.h"
+
+namespace chorus::testing {
+namespace {
+
+std::vector<Literal> Results(Client& client, int replicas, const std::string& program,
+                             int64_t count) {
+  uint32_t state = count;
+  std::vector<Literal> values(replicas);
+  for (Literal& value : values) {
+    value = Floats(count, 0);
+    float* const elements = value.mutable_data<float>().data();
+    for (int64_t i = 0; i < count; ++i) {
+      state = state * 1664525 + 1013904223;
+      elements[i] = static_cast<float>(state >> 8) / 7;
+    }
+  }
+  const ProgramId id = Unwrap(client.Call(LoadProgram{program})).id;
+  const Handles results = Unwrap(client.Call(Execute{id, {Unwrap(client.Call(Upload{values}))}}));
+  for (int replica = 0; replica < std::ssize(values); ++replica)
+    values[replica] = Unwrap(client.Call(Download{results.handles[0], replica}));
+  return values;
+}
+
+TEST_CASE("collectives between workers give the same bits as within a process", "[any platform]") {
+  const auto [workers, replicas, groups] =
+      GENERATE(table<int, int, int>({{2, 2, 1}, {2, 2, 2}, {2, 3, 1}, {3, 6, 2}, {1, 2, 1}}));
+  const Workers pool(workers);
+  Rig remote(On(pool.addresses, {.replicas = replicas}));
+  const auto local =
+      Unwrap(Runtime::Start({.replicas = replicas, .compiler = MakeCollectiveCompiler()}));
+  Client reference(*local);
+  for (const char* name :
+       {"all-reduce", "in-place", "reduce-scatter", "all-gather", "all-to-all", "permute"}) {
+    // The last takes more rounds than are in flight at once, and ends in an uneven one.
+    for (const int64_t count : {6, 8'202, remote.on_host() && groups == 1 ? 600'006 : 12}) {
+      const std::string program = Cat(name, " ", count, " ", groups);
+      CAPTURE(workers, replicas, program);
+      REQUIRE(Results(remote.client(), replicas, program, count) ==
+              Results(reference, replicas, program, count));
+    }
+  }
+}
+
+TEST_CASE("replicas that reach different collectives are told so") {
+  const Workers pool(2);
+  Rig rig(On(pool.addresses, {.replicas = 2}));
+  REQUIRE_ERROR(rig.Call(Await{{rig.Run(rig.Load("mismatch 8 1"), {rig.Put(Floats(8, 1))})}}),
+                kFailedPrecondition, "have reached different collectives");
+  RequireSumWorks(rig);
+}
+
+TEST_CASE("a collective that is cancelled at any point leaves the next one unharmed") {
+  const Workers pool(2);
+  Rig rig(On(pool.addresses, {.replicas = 3}));
+  const ProgramId endless = rig.Load("endless 1000000 1");
+  const ProgramId sum = rig.Load("all-reduce 4 1");
+  const Handle large = rig.Put(Floats(1'000'000, 0));
+  const Handle ones = rig.Put(Floats(4, 1));
+  for (int round = 0; round < 12; ++round) {
+    const Ticket ticket = Ticket::New();
+    const Handle before = rig.Run(sum, {ones});
+    const Handle stopped =
+        rig.Must(Execute{.program = endless, .arguments = {large}, .control = {.ticket = ticket}})
+            .handles[0];
+    const Handle after = rig.Run(sum, {ones});
+    if (round % 2 == 1) REQUIRE_OK(rig.Out(Dequeue()).Get());
+    rig.Must(Cancel{ticket});
+    REQUIRE_ERROR(rig.Call(Await{{stopped}}), kCancelled, "cancelled");
+    for (int replica = 0; replica < 3; ++replica) {
+      CHECK(rig.Get(before, replica) == Floats(4, 3));
+      CHECK(rig.Get(after, replica) == Floats(4, 3));
+      REQUIRE_OK(rig.Out(Discard(), replica).Get());
+    }
+    rig.Must(Release{{before, stopped, after}});
+  }
+  rig.Must(Release{{large, ones}});
+  rig.AwaitNothingInUse();
+}
+
+TEST_CASE("kernels, errors and traces use the replicas' numbers over all workers") {
+  const Kernel whoami = [](const KernelCall& call) {
+    call.outputs[0].as<int32_t>()[0] = 100 * call.replica_count + call.replica;
+    return call.config == Cat(call.replica) ? DataLoss("as asked") : absl::OkStatus();
+  };
+  const Workers pool(2, {.kernels = {{"whoami", whoami}}});
+  Rig rig(On(pool.addresses, {.replicas = 5}));
+  LoadKernel load = {.name = "whoami", .result = Shape::Of<int32_t>({})};
+  rig.Must(StartTrace());
+  const Handle numbers = rig.Run(rig.Must(load).id, {});
+  for (int replica = 0; replica < 5; ++replica)
+    CHECK(rig.Get(numbers, replica) == Literal::Scalar(500 + replica));
+  CHECK(rig.Must(StopTrace()).ToJson().find("compute 4") != std::string::npos);
+  CHECK(rig.Must(GetStatistics()).replicas[3].device == "host:0 at " + pool.addresses[1]);
+  load.config = "3";
+  REQUIRE_ERROR(rig.Call(Await{{rig.Run(rig.Must(load).id, {})}}), kDataLoss, "replica 3: ");
+  REQUIRE_ERROR(rig.Call(Deconstruct{numbers}), kInvalidArgument,
+                Cat("handle ", numbers.id, " is"));
+
+  REQUIRE_ERROR(rig.Call(RegisterKernel{"late", whoami}), kUnimplemented, "WorkerOptions::kernels");
+  REQUIRE_ERROR(rig.Call(Resolve{numbers}), kUnimplemented, "on workers");
+  REQUIRE_ERROR(rig.Call(Register()), kUnimplemented, "on workers");
+  REQUIRE_ERROR(rig.Call(AllocatePinned{8}), kUnimplemented, "on workers");
+}
+
+TEST_CASE("a large upload is overtaken by small requests, and can be cancelled on its way") {
+  const Workers pool(1);
+  Rig rig(On(pool.addresses));
+  const Literal large = Unwrap(Literal::Uninitialized(Shape::Of<uint8_t>({int64_t{4} << 30})));
+  const Ticket ticket = Ticket::New();
+  const Future<Handle> upload =
+      rig.client().Send(Upload{.values = {large}, .control = {.ticket = ticket}});
+  CHECK(rig.Get(rig.Put(Floats(4, 1))) == Floats(4, 1));
+  rig.Must(Cancel{ticket});
+  REQUIRE_ERROR(upload.Get(), kCancelled, "cancelled");
+  CHECK(rig.Get(rig.Put(Floats(500'000, 2))) == Floats(500'000, 2));
+}
+
+}  // namespace
+}  // namespace chorus::testing
