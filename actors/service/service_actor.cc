@@ -306,7 +306,8 @@ class Service final : public Base {
   void FailWorkOn(int replica, const absl::Status& cause) {
     CancelWhere(
         [&](const Request& request) {
-          return request.AnyJob([&](const Job& job) { return job.replica == replica; });
+          return request.AnyJob(
+              [&](const Job& job) { return job.replica == fleet_->numbering.NumberOf(replica); });
         },
         cause);
     TellFeeds(replica, ResetFeed{{}, cause});

@@ -76,7 +76,8 @@ absl::StatusOr<BufferRef> Admission::Reserve(int index, MemoryKind kind, int64_t
 
 Job& Admission::AddJob(int replica, Lane lane, const char* name, std::optional<int64_t> bytes) {
   constexpr int64_t kBriefBytes = 32 << 10;
-  Job& job = *jobs_.emplace_back(std::make_shared<Job>(submission_.request, replica, lane, name));
+  Job& job = *jobs_.emplace_back(
+      std::make_shared<Job>(submission_.request, fleet().numbering.NumberOf(replica), lane, name));
   job.brief = bytes && *bytes <= kBriefBytes;
   return job;
 }

@@ -15,7 +15,8 @@ class AllocationTracker final : public TrackerActor::base {
     tracker_.emplace(*fleet_,
                      Tracker::Hooks{.dispatch =
                                         [this](JobRef job) {
-                                          const DeviceActor& device = devices_[job->replica];
+                                          const DeviceActor& device =
+                                              devices_[job->replica / fleet_->numbering.stride];
                                           Post(device, RunJob{{}, std::move(job)});
                                         },
                                     .submit_later =

@@ -36,7 +36,7 @@ MemoryKind Replica::KindOf(const Shape& leaf, MemoryKind otherwise) {
 EventRef Replica::RunOnFeedStream(Lane lane, const char* name,
                                   std::function<absl::Status(const TransferContext&)> work) {
   const auto operation = std::make_shared<Operation>();
-  const auto job = std::make_shared<Job>(operation, index_, lane, name);
+  const auto job = std::make_shared<Job>(operation, number_, lane, name);
   job->work = [work = std::move(work), &cancellation = operation->cancellation()](
                   CommandQueue& queue) { return work({queue, cancellation}); };
   operation->Admit();
