@@ -15,7 +15,10 @@ namespace {
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const CompileTarget& target,
                                                      const KernelCache& cache) {
   const ExecutorInfo& info = target.executors[0]->info();
-  if (info.platform == "host") return MakeHostBackend({.threads = info.threads, .cache = cache});
+  if (info.platform == "host")
+    return MakeHostBackend({.threads = info.threads,
+                            .devices = static_cast<int>(target.executors.size()),
+                            .cache = cache});
 #ifdef CHORUS_HAS_CUDA
   if (info.platform == "cuda") return MakeCudaBackend(target, cache);
 #endif

@@ -10,14 +10,10 @@
 namespace chorus::compile {
 namespace {
 
-constexpr int64_t kMaxBlockDepth = 1024, kMaxBlockColumns = 512, kBlockRows = 48;
+constexpr int64_t kMaxBlockDepth = 512, kMaxBlockColumns = 512, kBlockRows = 48;
+constexpr int64_t kFewRows = 32, kDistantStride = 128, kStreamedDepth = 32;
 constexpr int64_t kMinDepthPart = 512, kMaxPartsPerThread = 8;
 constexpr double kCyclesPerThread = 4000, kCyclesPerPart = 100000;
-
-int64_t Tune(const char* name, int64_t value) {
-  const char* text = std::getenv(name);
-  return text ? std::atoll(text) : value;
-}
 
 int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -205,20 +201,20 @@ Gemm::Gemm(Contraction contraction, const Processor& processor, int max_threads,
                 own_rows = CeilDivide(rows_, row_parts_);
   const bool in_order = !produced && shape_.columns.size() == 1 && shape_.columns[0].b == 1 &&
                         shape_.depth.size() == 1 && columns_ % lanes == 0;
-  packs_b_ = !in_order ||
-             (own_rows > Tune("DR", 32) && std::abs(shape_.depth[0].b) > tile_vectors * lanes);
+  packs_b_ =
+      !in_order || (own_rows > kFewRows && std::abs(shape_.depth[0].b) > tile_vectors * lanes);
   packs_a_ = shape_.rows.back().a == 1 && shape_.rows.back().size >= lanes &&
-             std::abs(shape_.depth.back().a) >= Tune("PA", 128) && own_vectors >= tile_vectors;
+             std::abs(shape_.depth.back().a) >= kDistantStride && own_vectors >= tile_vectors;
 
-  // With few rows nothing is reused for long, and a block may as well stay in the first cache.
-  const int64_t block_bytes =
-      own_rows <= 8 ? 32 << 10 : processor.level2_bytes * Tune("L2", 4) / 16;
-  block_depth_ =
-      EvenPart(CeilDivide(depth_, depth_parts_), own_rows <= 8 && own_vectors > tile_vectors &&
-                                                         (produced || shape_.depth.back().b != 1)
-                                                     ? Tune("KS", 32)
-                                                 : packs_a_ ? Tune("KA", 256)
-                                                            : Tune("KC", 512));
+  // One tile of rows uses `b` once, so a block may as well stay in the first cache, and be shaped
+  // to read along memory.
+  const bool one_tile = own_rows <= GemmTiles<float>::kMaxRows;
+  const int64_t block_bytes = one_tile ? 32 << 10 : processor.level2_bytes / 4;
+  const bool streams_rows =
+      one_tile && own_vectors > tile_vectors && (produced || shape_.depth.back().b != 1);
+  block_depth_ = EvenPart(CeilDivide(depth_, depth_parts_), streams_rows ? kStreamedDepth
+                                                            : packs_a_   ? kMaxBlockDepth / 2
+                                                                         : kMaxBlockDepth);
   const int64_t most_vectors =
       std::clamp(block_bytes / (block_depth_ * vector_bytes_ * tile_vectors), int64_t{1},
                  kMaxBlockColumns / (lanes * tile_vectors)) *

@@ -24,13 +24,14 @@ constexpr int64_t kReductionParts = 32;
 class KernelStep final : public Step {
  public:
   KernelStep(const Instruction& fusion, const plan::Plan& plan, const KernelPlan& kernel,
-             const Jit::Function* function)
+             const Jit::Function* function, int devices)
       : Step("kernel", fusion.name()),
         function_(function),
         slices_(OperandSlices(fusion, plan)),
         threads_(kernel.threads),
         parts_(kernel.parts),
-        cycles_(kernel.threads == 1 ? kernel.cycles : kUnbounded) {
+        cycles_(kernel.threads == 1 ? kernel.cycles : kUnbounded),
+        runs_(devices) {
     slices_.insert(slices_.end(), plan.slices(fusion).begin(), plan.slices(fusion).end());
   }
 
@@ -41,7 +42,14 @@ class KernelStep final : public Step {
     if (threads_ == 1) {
       kernel(arrays, 0, 1);
     } else {
-      RunParts(threads_, parts_, [&](int part, int) { kernel(arrays, part, parts_); });
+      // Every other run goes backwards through each thread's share, and so starts with what the
+      // last
+      // one left in the cache.
+      const int share = parts_ / threads_;
+      const bool backwards = share > 1 && runs_[frame.device]++ % 2 != 0;
+      RunParts(threads_, parts_, [&](int part, int) {
+        kernel(arrays, backwards ? part + share - 1 - 2 * (part % share) : part, parts_);
+      });
     }
     return absl::OkStatus();
   }
@@ -52,12 +60,14 @@ class KernelStep final : public Step {
   std::vector<plan::Slice> slices_;
   int threads_, parts_;
   double cycles_;
+  mutable std::vector<uint8_t> runs_;
 };
 
 class HostBackend final : public Backend {
  public:
   explicit HostBackend(HostOptions options)
       : threads_(std::max(options.threads, 1)),
+        devices_(options.devices),
         processor_(Processor::Detect()),
         jit_(processor_, std::move(options.cache)) {}
 
@@ -116,7 +126,8 @@ class HostBackend final : public Backend {
                             const std::string& name) { DefineKernel(builder, name, kernel->plan); },
                    kernel->plan.size + 15);
     }
-    return std::make_unique<KernelStep>(instruction, plan, kernel->plan, kernel->function);
+    return std::make_unique<KernelStep>(instruction, plan, kernel->plan, kernel->function,
+                                        devices_);
   }
 
   absl::Status Finish() override {
@@ -141,7 +152,7 @@ class HostBackend final : public Backend {
     return &kernel;
   }
 
-  int threads_;
+  int threads_, devices_;
   Processor processor_;
   Jit jit_;
   ComputationSet distinct_;

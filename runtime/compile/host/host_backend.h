@@ -10,6 +10,8 @@ namespace chorus::compile {
 struct HostOptions {
   /// For each replica's kernels.
   int threads = 1;
+  /// The number of executors.
+  int devices = 1;
   KernelCache cache;
 };
 

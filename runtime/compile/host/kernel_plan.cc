@@ -19,7 +19,7 @@ using enum hlo::Opcode;
 // Costs, in about half a cycle each.
 constexpr double kShuffleCost = 4, kGatherCostPerLane = 2.5, kScatterCostPerLane = 4;
 constexpr double kCombineLanesCost = 12, kSerialStepCost = 4, kCostPerCycle = 2;
-constexpr double kBytesPerCycle = 24, kCyclesPerThread = 4000, kCyclesPerPart = 50000;
+constexpr double kBytesPerCycle = 24, kCyclesPerThread = 4000, kCyclesPerPart = 8000;
 constexpr int kMaxLanes = 128, kMaxPartsPerThread = 8;
 
 // Work that is done on each iteration of one loop.

@@ -212,7 +212,7 @@ class SortStep final : public Step {
 bool IsSort(const Instruction& instruction) {
   return instruction.opcode() == hlo::Opcode::kSort ||
          (instruction.opcode() == hlo::Opcode::kCustomCall &&
-          instruction.attributes().target == kSortByKeyTarget);
+          instruction.attributes().target == kSortByKeyTarget && !instruction.dimensions().empty());
 }
 
 int64_t SortScratchBytes(const Instruction& sort, int threads) {

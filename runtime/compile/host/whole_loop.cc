@@ -15,7 +15,7 @@ using enum hlo::Opcode;
 
 // Longer iterations hide the cost of running steps, and few iterations do not repay the optimiser.
 constexpr double kMaxCyclesPerKernel = 150, kMaxSize = 1500;
-constexpr int64_t kMinTrips = 64;
+constexpr int64_t kMinTrips = 128;
 
 using LoopFunction = void(std::byte* const* bases, const std::atomic<bool>* cancelled);
 

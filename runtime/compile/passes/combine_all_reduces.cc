@@ -38,7 +38,8 @@ void Combine(hlo::Computation& computation) {
     if (instruction->HasSideEffect() || !instruction->control_predecessors().empty()) return;
     int depth = 0;
     for (const Op operand : instruction->operands()) depth = std::max(depth, depths[operand]);
-    const bool combines = instruction->opcode() == kAllReduce && instruction->shape().is_array();
+    const bool combines = instruction->opcode() == kAllReduce && instruction->shape().is_array() &&
+                          SimpleReducer(*instruction->callee());
     depths[instruction] = depth + (combines ? 1 : 0);
     if (!combines) continue;
     auto batch =

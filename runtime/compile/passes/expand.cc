@@ -46,7 +46,8 @@ Op Widen(Op instruction) {
   wide->set_shape(instruction->shape().WithLeaves(wide_leaves));
   if (!wide->callees().empty()) {
     Computation& callee = *wide->callee();
-    if (hlo::IsCollective(wide->opcode())) {  // Sums and products wrap in the conversion back.
+    if (hlo::IsCollective(wide->opcode()) &&
+        SimpleReducer(callee)) {  // Sums and products wrap in the conversion back.
       const Op scalar = Scalar(*wide->parent(), wide_leaves[0].type(), 0);
       wide->set_callees(Reduce(*SimpleReducer(callee), scalar, scalar, {})->callees());
     } else {
@@ -90,7 +91,8 @@ Op Expanded(Op instruction) {
     return WidenConstant(*instruction->parent(), *instruction->literal());
   }
   const bool needs_bytes = opcode == kScatter || opcode == kSort || opcode == kTopK ||
-                           opcode == kReduce || hlo::IsCollective(opcode);
+                           opcode == kReduce || opcode == kReduceWindow ||
+                           hlo::IsCollective(opcode);
   return needs_bytes && HasSubByteLeaf(instruction->shape()) ? Widen(instruction) : instruction;
 }
 

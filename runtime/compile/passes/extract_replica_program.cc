@@ -28,6 +28,7 @@ struct Crossing {
   bool to_local;
   Shape local;
   Sharding sharding;
+  std::vector<Dims> groups;
 
   bool SameBlocks(const Crossing& other) const {
     return local == other.local && sharding.origins == other.sharding.origins;
@@ -95,9 +96,11 @@ class Extractor {
     Ops copies;
     for (size_t i = 0; i < results.size(); ++i) {
       const Shape& input = call->operand(i)->shape();
-      Crossing crossing{
-          to_local, to_local ? results[i] : input, {to_local ? input : results[i], shardings[i]}};
-      if (replicas_ == 0) replicas_ = static_cast<int>(shardings[i].size());
+      Crossing crossing{to_local,
+                        to_local ? results[i] : input,
+                        {to_local ? input : results[i], shardings[i].blocks},
+                        shardings[i].groups};
+      if (replicas_ == 0) replicas_ = static_cast<int>(shardings[i].blocks.size());
       if (!ScaleToOrigins(crossing)) return mismatch();
       copies.push_back(call->parent()->Add(kCopy, results[i], {call->operand(i)}));
       crossings_.emplace(copies.back()->id(), std::move(crossing));
@@ -163,17 +166,20 @@ class Extractor {
     if (crossing.sharding.global == crossing.local) return local;
     Computation& computation = *local->parent();
     const int64_t count = crossing.local.element_count();
-    const Op blocks = computation.Add(kAllGather, Shape(crossing.local.type(), {replicas_, count}),
-                                      {Reshape(local, {1, count})}, {.dimensions = {0}});
+    const Dims& group = crossing.groups[0];
+    const Op blocks = computation.Add(
+        kAllGather, Shape(crossing.local.type(), {std::ssize(group), count}),
+        {Reshape(local, {1, count})}, {.dimensions = {0}, .collective = {crossing.groups}});
     Op global = Filled(computation, crossing.sharding.global, 0);
     std::set<Dims> placed;
-    for (int replica = 0; replica < replicas_; ++replica) {
-      if (!placed.insert(crossing.sharding.origins[replica]).second) continue;
+    for (int64_t member = 0; member < std::ssize(group); ++member) {
+      const Dims& origin = crossing.sharding.origins[group[member]];
+      if (!placed.insert(origin).second) continue;
       Ops starts;
-      for (int64_t start : crossing.sharding.origins[replica]) {
+      for (int64_t start : origin) {
         starts.push_back(ScalarBits(computation, ElementType::kS64, start));
       }
-      const Op block = Reshape(Slice(blocks, 0, replica, replica + 1), crossing.local.dims());
+      const Op block = Reshape(Slice(blocks, 0, member, member + 1), crossing.local.dims());
       global = DynamicUpdate(global, block, starts);
     }
     return global;

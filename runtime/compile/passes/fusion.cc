@@ -21,7 +21,7 @@ using enum hlo::Opcode;
 
 constexpr int kNever = std::numeric_limits<int>::max();
 // Evaluations per kernel, which bound its code and the emitter's recursion.
-constexpr size_t kMaxKernelSize = 900;
+constexpr size_t kMaxKernelSize = 600;
 // A fold with this many steps deserves all threads, and so needs this many independent results.
 constexpr double kHeavyFold = 32768, kEnoughShares = 8;
 // Operations that may be repeated to save a trip through memory, or to save a kernel.

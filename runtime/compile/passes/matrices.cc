@@ -11,7 +11,7 @@ using enum hlo::Opcode;
 
 constexpr ElementType kIndex = ElementType::kS32;
 // Larger problems are halved, into at most kMostBlocks loops, so that dots do most of the work.
-constexpr int64_t kLeastBlock = 32, kMostBlocks = 8;
+constexpr int64_t kLeastBlock = 32, kMostBlocks = 4;
 constexpr int64_t kMostSweeps = 30;
 
 Op Add(Op x, Op y) { return Binary(kAdd, x, y); }
@@ -128,6 +128,55 @@ Op CholeskyInBlocks(Op a, int64_t block) {
   })[0];
 }
 
+// The factors, the swaps, and the original number of each row.
+Ops LuByColumns(Op a) {
+  const int64_t steps = std::min(Size(a, 1), Size(a, 2));
+  const Op no_swaps = Filled(*a->parent(), Shape(kIndex, {Size(a, 0), steps}), 0);
+  return CountedLoop(
+      steps, {a, no_swaps, Iota(*a->parent(), Shape(kIndex, {Size(a, 0), Size(a, 1), 1}), 1)},
+      [](Op j, const Ops& s) -> Ops {
+        const Op column = At(s[0], 2, j), position = Positions(column, 1);
+        const Op sizes = Where(Compare(kGe, position, j), Unary(kAbs, column), Like(column, -1));
+        const Op largest = PerBatch(Reduce(kMaximum, sizes, Zeros(sizes, {}), {1}), sizes);
+        const Op last = Like(j, static_cast<double>(Size(column, 1) - 1));
+        const Op best =
+            Reduce(kMinimum, Where(Compare(kEq, sizes, largest), position, last), last, {1});
+        const Op from = Where(Compare(kEq, position, j), PerBatch(best, position),
+                              Where(Compare(kEq, position, PerBatch(best, position)), j, position));
+        const Op swapped = TakeRows(s[0], from), pivot_row = At(swapped, 1, j),
+                 pivot = At(pivot_row, 1, j);
+        const Op divisor = Where(Test(kEq, pivot, 0), Like(pivot, 1), pivot);
+        const Op factors = PerRow(Divide(At(swapped, 2, j), PerBatch(divisor, column)), swapped);
+        const Op columns = Positions(swapped, 2);
+        const Op updated =
+            Where(Compare(kEq, columns, j), factors,
+                  Subtract(swapped, Multiply(factors, PerColumn(pivot_row, swapped))));
+        const Op changes =
+            Binary(kAnd, Compare(kGt, Positions(swapped, 1), j), Compare(kGe, columns, j));
+        return {Where(changes, updated, swapped), SetRow(s[1], j, Add(best, Like(best, 1))),
+                TakeRows(s[2], from)};
+      });
+}
+
+Ops LuInBlocks(Op a, int64_t block) {
+  const int64_t m = Size(a, 1), n = Size(a, 2), half = HalfWay(std::min(m, n), block);
+  if (half == 0) return LuByColumns(a);
+  const auto top = [&](Op x) { return Slice(x, 1, 0, half); };
+  const auto bottom = [&](Op x) { return Slice(x, 1, half, m); };
+  const auto reorder = [](Op x, Op rows) {
+    return TakeRows(x, Reshape(rows, {Size(x, 0), Size(x, 1)}));
+  };
+  const Ops left = LuInBlocks(Slice(a, 2, 0, half), block);
+  const Op right = reorder(Slice(a, 2, half, n), left[2]);
+  const Op beside = SolveInBlocks(top(left[0]), top(right), true, block);
+  const Ops last = LuInBlocks(Subtract(bottom(right), Dot(bottom(left[0]), 2, beside, 1)), block);
+  return {Concatenate({Concatenate({top(left[0]), beside}, 2),
+                       Concatenate({reorder(bottom(left[0]), last[2]), last[0]}, 2)},
+                      1),
+          Concatenate({left[1], Add(last[1], Like(last[1], static_cast<double>(half)))}, 1),
+          Concatenate({top(left[2]), reorder(bottom(left[2]), last[2])}, 1)};
+}
+
 // Applies I - scale v v' to each row of `rows`.
 Op Reflect(Op rows, Op v, Op scale) {
   const Op projections = Dot(rows, 2, v, 1);
@@ -223,28 +272,8 @@ Op SolveTridiagonal(Op below, Op diagonal, Op above, Op b) {
 }
 
 Ops FactorLu(Op a) {
-  const int64_t steps = std::min(Size(a, 1), Size(a, 2));
-  const Op no_swaps = Filled(*a->parent(), Shape(kIndex, {Size(a, 0), steps}), 0);
-  return CountedLoop(steps, {a, no_swaps}, [](Op j, const Ops& s) -> Ops {
-    const Op column = At(s[0], 2, j), position = Positions(column, 1);
-    const Op sizes = Where(Compare(kGe, position, j), Unary(kAbs, column), Like(column, -1));
-    const Op largest = PerBatch(Reduce(kMaximum, sizes, Zeros(sizes, {}), {1}), sizes);
-    const Op last = Like(j, static_cast<double>(Size(column, 1) - 1));
-    const Op best =
-        Reduce(kMinimum, Where(Compare(kEq, sizes, largest), position, last), last, {1});
-    const Op from = Where(Compare(kEq, position, j), PerBatch(best, position),
-                          Where(Compare(kEq, position, PerBatch(best, position)), j, position));
-    const Op swapped = TakeRows(s[0], from), pivot_row = At(swapped, 1, j),
-             pivot = At(pivot_row, 1, j);
-    const Op divisor = Where(Test(kEq, pivot, 0), Like(pivot, 1), pivot);
-    const Op factors = PerRow(Divide(At(swapped, 2, j), PerBatch(divisor, column)), swapped);
-    const Op columns = Positions(swapped, 2);
-    const Op updated = Where(Compare(kEq, columns, j), factors,
-                             Subtract(swapped, Multiply(factors, PerColumn(pivot_row, swapped))));
-    const Op changes =
-        Binary(kAnd, Compare(kGt, Positions(swapped, 1), j), Compare(kGe, columns, j));
-    return {Where(changes, updated, swapped), SetRow(s[1], j, Add(best, Like(best, 1)))};
-  });
+  const Ops lu = LuInBlocks(a, BlockSize(a));
+  return {lu[0], lu[1]};
 }
 
 Ops FactorQr(Op a) {

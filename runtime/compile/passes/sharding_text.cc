@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
 #include <string>
 
 #include "chorus/runtime/compile/passes/build.h"
@@ -65,15 +66,35 @@ std::optional<Mesh> ParseMesh(string_view text) {
   return mesh;
 }
 
+bool Lists(string_view names, string_view name) {
+  return names.find(Cat("\"", name, "\"")) != string_view::npos;
+}
+
+std::vector<hlo::Dims> Groups(const Mesh& mesh, string_view manual) {
+  std::map<int64_t, hlo::Dims> by_other_axes;
+  for (int64_t position = 0; position < std::ssize(mesh.replicas); ++position) {
+    int64_t others = 0, stride = 1;
+    for (size_t axis = mesh.axes.size(); axis-- > 0; stride *= mesh.sizes[axis]) {
+      if (!Lists(manual, mesh.axes[axis])) others += position / stride % mesh.sizes[axis] * stride;
+    }
+    by_other_axes[others].push_back(mesh.replicas[position]);
+  }
+  std::vector<hlo::Dims> groups;
+  groups.reserve(by_other_axes.size());
+  for (auto& [others, group] : by_other_axes) groups.push_back(std::move(group));
+  return groups;
+}
+
 // From `{"a"},{},{"b","c"}`. Axes that are not `manual` leave the array whole.
-std::optional<BlockNumbers> ParseBlocks(string_view dims, const Mesh& mesh, string_view manual) {
-  BlockNumbers blocks(mesh.replicas.size());
+std::optional<std::vector<hlo::Dims>> ParseBlocks(string_view dims, const Mesh& mesh,
+                                                  string_view manual) {
+  std::vector<hlo::Dims> blocks(mesh.replicas.size());
   while (auto names = TakeBetween(dims, "{", '}')) {
     for (hlo::Dims& block : blocks) block.push_back(0);
     while (const auto name = TakeBetween(*names, "\"", '"')) {
       const size_t axis = std::ranges::find(mesh.axes, *name) - mesh.axes.begin();
       if (axis == mesh.axes.size() || names->starts_with(':')) return std::nullopt;
-      if (manual.find(Cat("\"", *name, "\"")) == string_view::npos) continue;
+      if (!Lists(manual, *name)) continue;
       const int64_t stride = Product(std::span(mesh.sizes).subspan(axis + 1));
       for (size_t position = 0; position < blocks.size(); ++position) {
         int64_t& number = blocks[mesh.replicas[position]].back();
@@ -87,8 +108,8 @@ std::optional<BlockNumbers> ParseBlocks(string_view dims, const Mesh& mesh, stri
 
 }  // namespace
 
-absl::StatusOr<std::vector<BlockNumbers>> ParseShardings(const hlo::Module& module,
-                                                         const hlo::Instruction& call) {
+absl::StatusOr<std::vector<Division>> ParseShardings(const hlo::Module& module,
+                                                     const hlo::Instruction& call) {
   const std::string meshes = FrontendAttributes(module.config().other);
   const std::string attributes = FrontendAttributes(call.attributes().other);
   string_view text = attributes;
@@ -96,7 +117,7 @@ absl::StatusOr<std::vector<BlockNumbers>> ParseShardings(const hlo::Module& modu
   text = attributes;
   TakeBetween(text, "sharding_per_value<", '[');
 
-  std::vector<BlockNumbers> shardings;
+  std::vector<Division> shardings;
   while (text.starts_with('<')) {
     std::optional<string_view> mesh_text;
     if (text.starts_with("<mesh<")) {
@@ -111,7 +132,7 @@ absl::StatusOr<std::vector<BlockNumbers>> ParseShardings(const hlo::Module& modu
     const auto dims = TakeBetween(text, "[", ']');
     const auto blocks = mesh && dims ? ParseBlocks(*dims, *mesh, manual) : std::nullopt;
     if (!blocks || !TakeBetween(text, "", '>')) break;
-    shardings.push_back(*blocks);
+    shardings.push_back({*blocks, Groups(*mesh, manual)});
     if (text.starts_with(',')) text.remove_prefix(1);
   }
   if (static_cast<int>(shardings.size()) != call.operand_count()) {

@@ -10,11 +10,17 @@
 
 namespace chorus::compile {
 
-/// For each replica, the number of its block along each dimension of one array.
-using BlockNumbers = std::vector<hlo::Dims>;
+/// How one array is divided.
+struct Division {
+  /// For each replica, the number of its block along each dimension.
+  std::vector<hlo::Dims> blocks;
+  /// The replicas that share an array, each in the order of the mesh. There are several groups if
+  /// some axes are left to an outer `shard_map`.
+  std::vector<hlo::Dims> groups;
+};
 
 /// One entry per array of an xla.sdy.GlobalToLocalShape or LocalToGlobalShape call.
-absl::StatusOr<std::vector<BlockNumbers>> ParseShardings(const hlo::Module& module,
-                                                         const hlo::Instruction& call);
+absl::StatusOr<std::vector<Division>> ParseShardings(const hlo::Module& module,
+                                                     const hlo::Instruction& call);
 
 }  // namespace chorus::compile

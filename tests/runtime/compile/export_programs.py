@@ -218,6 +218,12 @@ def factorisations(s):
 
 
 @program
+def pivoted_solve(s):
+    n = 37 * s
+    return jnp.linalg.solve, normal(n, n, dtype=np.float64), normal(n, 2, dtype=np.float64)
+
+
+@program
 def kalman_filter(s):
     def run(a, h, observations):
         def step(state, y):

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <random>
 
 #include "tests/runtime/compile/harness.h"
@@ -149,6 +150,28 @@ TEST_CASE("packed integers wrap, and move at any offset") {
   CHECK(on("(s4[2], s32[2]) topk(x), k=2") == std::vector<int8_t>{7, 5});
   CHECK(Values<uint8_t>(Apply("u4[1,2] bitcast-convert(x)", {Literal::Vector<uint8_t>({0x21})})) ==
         std::vector<uint8_t>{1, 2});
+}
+
+TEMPLATE_TEST_CASE("a large transpose moves every element", "", int32_t, int64_t) {
+  const auto [rows, columns] = GENERATE(table<int, int>({{16, 128}, {67, 261}, {300, 19}}));
+  std::vector<TestType> values(static_cast<size_t>(rows) * 3 * columns), want;
+  std::iota(values.begin(), values.end(), -5);
+  for (int c = 0; c < columns; ++c) {
+    for (int k = 0; k < 3 * rows; ++k)
+      want.push_back(values[(k % rows * 3 + k / rows) * columns + c]);
+  }
+  const Literal got = Apply(
+      Cat(Shape::Of<TestType>({columns, 3, rows}).ToString(), " transpose(x), dimensions={2,1,0}"),
+      {Literal::Array<TestType>({rows, 3, columns}, values)});
+  CHECK((Values<TestType>(got) == want));
+}
+
+TEST_CASE("sums of products of bytes are exact at any depth") {
+  const int depth = GENERATE(1023, 40001);
+  const std::vector<int8_t> values(static_cast<size_t>(depth) * 2, 127);
+  CHECK(Values<int32_t>(Apply(
+            "s32[2,2] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={1}",
+            {Literal::Array<int8_t>({2, depth}, values)})) == std::vector(4, 127 * 127 * depth));
 }
 
 TEST_CASE("a reduction counts its initial value once") {

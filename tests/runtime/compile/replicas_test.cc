@@ -46,6 +46,30 @@ TEST_CASE("arithmetic on global arrays runs on every replica") {
   }
 }
 
+TEST_CASE("a nested shard_map gathers within its outer block") {
+  const auto cross = [](std::string_view result, const char* target, const char* dims,
+                        const char* axis) {
+    return Cat(result, ", custom_call_target=\"xla.sdy.", target, "Shape\", frontend_attributes={",
+               "xla.sdy.shardings=\"#sdy.sharding_per_value<[<@mesh, [", dims, "]>]>\",",
+               "xla.sdy.manual_axes=\"#sdy<manual_axes{", axis, "}>\"}\n");
+  };
+  const char *rows = R"({\"a\"}, {})", *columns = R"({}, {\"b\"})", *a = R"(\"a\")",
+             *b = R"(\"b\")";
+  Machine machine({.replicas = 4, .threads = 1, .compiler = kStrict});
+  const auto program = Unwrap(machine.Compile(
+      Cat(R"(HloModule m, frontend_attributes={xla.sdy.meshes={mesh = #sdy.mesh<["a"=2, "b"=2]>}})",
+          "\nENTRY main { x = s32[2,2] parameter(0)\n",
+          cross("row = s32[1,2] custom-call(x)", "GlobalToLocal", rows, a),
+          cross("one = s32[1,1] custom-call(row)", "GlobalToLocal", columns, b),
+          "minus = s32[1,1] negate(one)\n",
+          cross("both = s32[1,2] custom-call(minus)", "LocalToGlobal", columns, b),
+          cross("ROOT y = s32[2,2] custom-call(both)", "LocalToGlobal", rows, a), "}")));
+  const Literals first = {Literal::Array<int32_t>({1, 2}, {1, 2})},
+                 second = {Literal::Array<int32_t>({1, 2}, {3, 4})};
+  const auto results = Unwrap(machine.RunAll(*program, {first, first, second, second}));
+  CHECK(results[3][0].ToString() == Literal::Array<int32_t>({1, 2}, {-3, -4}).ToString());
+}
+
 constexpr std::string_view kCollectives = R"(HloModule m
   plus { a = s32[] parameter(0)  b = s32[] parameter(1)  ROOT s = s32[] add(a, b) }
   ENTRY main {
