@@ -20,7 +20,7 @@ MAY_INCLUDE = {
     "runtime/host": DEVICE | {"runtime/collective"},
     "runtime/cuda": DEVICE | {"runtime/collective"},
     "runtime/hlo": CORE,
-    "runtime/plan": CORE | {"runtime/hlo"},
+    "runtime/plan": DEVICE | {"runtime/hlo"},  # For MemoryKind; it links to no device.
     "runtime/compile": PLATFORMS | {"runtime/hlo", "runtime/plan"},
     "messages": DEVICE,
     "actors": PLATFORMS | {"runtime/transfer", "messages"},

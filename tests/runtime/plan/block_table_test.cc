@@ -24,8 +24,7 @@ TEST_CASE("a table is read however it was saved") {
       "\xEF\xBB\xBFid,lower,upper,size\r\na,0,3,1200\r\nb,2,5,8",
       "id;lower;upper;size\ra;0;3;1200,00\rb;2;5;8\r",
       "Size\tUPPER\tnote\t Lower \tID\n1200\t3\tx,y\t0\ta\n8.0\t5\t\t2\tb\n",
-      "Lifetimes, run 4\n\nid,lower,upper,size,\n\n\"a\", 0, \"3\", +1200,\n,,,\n# "
-      "rest\nb,2,5,8,\n",
+      "Run 4, x\n\nid,lower,upper,size,\n\"a\", 0, \"3\", +1200,\n,,,\n# rest\nb,2,5,8,\n",
       "id,lower,upper,size,offset\na,0,3,1200,64\nb,2,5,8,0\n",
   };
   for (const std::string& text : variants) {
