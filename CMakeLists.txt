@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(chorus VERSION 0.1.0 LANGUAGES C CXX
   DESCRIPTION "An asynchronous, actor-based runtime for replicated CPU and CUDA devices")
 
-option(CHORUS_COMPILER "Build the HLO compiler, which needs LLVM 19 and oneDNN" ON)
+option(CHORUS_COMPILER "Build the HLO compiler, which needs LLVM 19" ON)
 option(CHORUS_CLUSTER "Build workers, which need Gloo and OpenSSL" ON)
 option(CHORUS_DEMOS "Build the commands and examples" ${PROJECT_IS_TOP_LEVEL})
 option(CHORUS_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})

@@ -1,5 +1,5 @@
-# What every part of Chorus needs, also once it is installed. LLVM, oneDNN and CUDA are found by
-# the folders that use them.
+# What every part of Chorus needs, also once it is installed. LLVM and CUDA are found by the
+# folders that use them.
 find_package(Threads REQUIRED)
 find_package(absl REQUIRED)
 

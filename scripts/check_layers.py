@@ -29,7 +29,7 @@ MAY_INCLUDE = {
 # Where each library's headers may appear.
 LIBRARY_HOMES = {
     r"caf/": {"messages", "actors"},
-    r"llvm/|llvm-c/|dnnl|oneapi/|omp\.h": {"runtime/compile"},
+    r"llvm/|llvm-c/": {"runtime/compile"},
     r"cuda\w*\.h|cublas|cudnn|nccl": {"runtime/cuda", "runtime/compile"},
 }
 

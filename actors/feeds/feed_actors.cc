@@ -3,6 +3,7 @@
 #include <caf/typed_event_based_actor.hpp>
 
 #include "chorus/actors/feeds/infeed.h"
+#include "chorus/actors/feeds/moderator.h"
 #include "chorus/actors/feeds/outfeed.h"
 #include "chorus/actors/support/fleet.h"
 #include "chorus/runtime/core/status.h"
@@ -26,10 +27,10 @@ class FeedActor final : public BaseFor<Protocol> {
       : BaseFor<Protocol>(config), fleet_(std::move(fleet)), replica_(*fleet_->replicas[replica]) {
     if constexpr (kInfeed) {
       feed_.emplace(replica_, fleet_->options.feed_bytes);
-      replica_.infeed()->doorbell.Connect(Waker(this->address()));
+      replica_.infeed()->doorbell.Connect(moderator_.Filter(Waker(this->address())));
     } else {
       feed_.emplace(replica_);
-      replica_.outfeed()->doorbell.Connect(Waker(this->address()));
+      replica_.outfeed()->doorbell.Connect(moderator_.Filter(Waker(this->address())));
     }
   }
 
@@ -81,8 +82,12 @@ class FeedActor final : public BaseFor<Protocol> {
   }
 
   void On(Wakeup& /*message*/) {
+    const bool rang = alarm_.Rang();
+    alarm_.Set(moderator_.Observe(
+        alarm_.now(),
+        kInfeed ? replica_.infeed()->ring.popped() : replica_.outfeed()->ring.pushed(), Slack()));
     Advance();
-    if (!alarm_.Rang()) return;
+    if (!rang) return;
     alarm_.Set(feed_->Abort(
         [now = alarm_.now()](const Caller& caller) { return caller.deadline <= now; },
         DeadlineExceeded("the timeout passed while waiting for the ",
@@ -130,6 +135,19 @@ class FeedActor final : public BaseFor<Protocol> {
     RetireIfSettled();
   }
 
+  // How many items one running program can get through before it needs either feed's actor.
+  int64_t Slack() {
+    const InfeedChannel& infeed = *replica_.infeed();
+    const FeedRing<OutfeedItem>& outfeed = replica_.outfeed()->ring;
+    const int64_t ended = infeed.runs_ended;
+    if (std::exchange(runs_ended_, ended) != ended || infeed.runs_admitted == ended) return 0;
+    const int64_t queued = outfeed.size();
+    const int64_t item_bytes = std::max<int64_t>(outfeed.bytes() / std::max<int64_t>(queued, 1), 1);
+    const int64_t capacity =
+        std::min(fleet_->options.feed_items, fleet_->options.feed_bytes / item_bytes);
+    return std::min(infeed.ring.size(), capacity - queued);
+  }
+
   void RetireIfSettled() {
     if (retiring_ && feed_->settled()) this->quit();
   }
@@ -139,6 +157,8 @@ class FeedActor final : public BaseFor<Protocol> {
   std::optional<Feed> feed_;
   ClientWatch clients_{*this};
   Alarm alarm_{*this};
+  Moderator moderator_;
+  int64_t runs_ended_ = 0;
   bool retiring_ = false;
 };
 

@@ -62,6 +62,9 @@ chorus::Literal Dataset::Batch(std::span<const int32_t> indices) const {
       chorus::HostBuffer::Allocate(count * kPixels).value_or(chorus::HostBuffer());
   std::vector<int32_t> classes;
   for (int64_t i = 0; i * kPixels < images.size(); ++i) {
+    // Shuffled images are far apart, so the next one is fetched while this one is copied.
+    for (int64_t line = 0; i + 1 < count && line < kPixels; line += 64)
+      __builtin_prefetch(&pixels[indices[i + 1] * kPixels + line]);
     std::copy_n(&pixels[indices[i] * kPixels], kPixels,
                 reinterpret_cast<uint8_t*>(images.data()) + i * kPixels);
     classes.push_back(labels[indices[i]]);

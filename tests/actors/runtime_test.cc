@@ -7,6 +7,7 @@
 #include <set>
 
 #include "chorus/actors/discovery.h"
+#include "chorus/actors/feeds/moderator.h"
 #include "chorus/actors/sharding.h"
 #include "tests/support/rig.h"
 #include "tests/support/scripted_compiler.h"
@@ -76,6 +77,23 @@ TEST_CASE(
   CHECK(!watch.expired());
   rig.Must(Release{{borrowed}});
   rig.AwaitStatistics([&](const Statistics&) { return watch.expired(); });
+}
+
+TEST_CASE("a feed's doorbell is muted only while a steady program has a deep backlog") {
+  using std::chrono::milliseconds;
+  Moderator moderator;
+  int wakes = 0;
+  const std::function<void()> ring = moderator.Filter([&] { ++wakes; });
+  const TimePoint start = TimePoint() + std::chrono::hours(1);
+  CHECK(moderator.Observe(start, 1, 200) == kNever);
+  CHECK(moderator.Observe(start + milliseconds(1), 2, 31) == kNever);
+  ring();
+  CHECK(moderator.Observe(start + milliseconds(2), 3, 40) == start + milliseconds(12));
+  ring();
+  CHECK(moderator.Observe(start + milliseconds(12), 13, 1000) == start + milliseconds(32));
+  CHECK(moderator.Observe(start + milliseconds(32), 13, 1000) == kNever);
+  ring();
+  CHECK(wakes == 2);
 }
 
 TEST_CASE("global arrays split into blocks and join again") {
