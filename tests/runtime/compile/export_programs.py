@@ -42,9 +42,7 @@ def integers(high: int, *shape: int, dtype=np.int32) -> np.ndarray:
 
 def rms_norm(x):
     wide = x.astype(jnp.float32)
-    return (wide * lax.rsqrt(jnp.mean(wide * wide, -1, keepdims=True) + 1e-6)).astype(
-        x.dtype
-    )
+    return (wide * lax.rsqrt(jnp.mean(wide * wide, -1, keepdims=True) + 1e-6)).astype(x.dtype)
 
 
 @program
@@ -54,18 +52,14 @@ def rotary_decoder(s):
     width = 4 * head
 
     def rotate(x):
-        angle = jnp.arange(tokens)[:, None, None] * 1e4 ** -jnp.linspace(
-            0, 1, head // 2
-        )
+        angle = jnp.arange(tokens)[:, None, None] * 1e4 ** -jnp.linspace(0, 1, head // 2)
         a, b = jnp.split(x, 2, -1)
         cos, sin = jnp.cos(angle), jnp.sin(angle)
         return jnp.concatenate([a * cos - b * sin, a * sin + b * cos], -1)
 
     def layer(x, w):
         q, k, v = jnp.split((rms_norm(x) @ w[0]).reshape(tokens, 8, head), [4, 6], 1)
-        x += jax.nn.dot_product_attention(
-            rotate(q), rotate(k), v, is_causal=True
-        ).reshape(x.shape)
+        x += jax.nn.dot_product_attention(rotate(q), rotate(k), v, is_causal=True).reshape(x.shape)
         gate, up = jnp.split(rms_norm(x) @ w[1], 2, -1)
         return x + (jax.nn.silu(gate) * up) @ w[2], None
 
@@ -81,15 +75,11 @@ def mixture_of_experts(s):
     def route(x, router, w):
         gates, chosen = lax.top_k(jax.nn.softmax(x @ router), 2)
         mask = jax.nn.one_hot(chosen, experts)
-        slot = (
-            jnp.cumsum(mask.reshape(-1, experts), 0).reshape(mask.shape) * mask
-        ).sum(-1) - 1
+        slot = (jnp.cumsum(mask.reshape(-1, experts), 0).reshape(mask.shape) * mask).sum(-1) - 1
         slot = slot.astype(jnp.int32)
         sent = jnp.zeros((experts, tokens // 2, width)).at[chosen, slot].set(x[:, None])
         done = jax.nn.gelu(jnp.einsum("ecd,edf->ecf", sent, w), approximate=False)
-        return (
-            done.at[chosen, slot].get(mode="fill", fill_value=0) * gates[..., None]
-        ).sum(1)
+        return (done.at[chosen, slot].get(mode="fill", fill_value=0) * gates[..., None]).sum(1)
 
     return (
         route,
@@ -184,10 +174,7 @@ def gaussian_process(s):
     def evidence(scales, x, y):
         kernel = jnp.exp(-(((x[:, None] - x) * scales) ** 2).sum(-1)) + jnp.eye(n)
         factor = jnp.linalg.cholesky(kernel)
-        return (
-            y @ jsp.linalg.cho_solve((factor, True), y) / 2
-            + jnp.log(jnp.diag(factor)).sum()
-        )
+        return y @ jsp.linalg.cho_solve((factor, True), y) / 2 + jnp.log(jnp.diag(factor)).sum()
 
     return jax.value_and_grad(evidence), normal(3), normal(n, 3), normal(n)
 
@@ -246,9 +233,7 @@ def graph_attention(s):
         score = jnp.tanh((h[source] * h[target]).sum(-1))
         score = jnp.exp(score - jax.ops.segment_max(score, target, nodes)[target])
         share = score / jax.ops.segment_sum(score, target, nodes)[target]
-        return jnp.mean(
-            jax.ops.segment_sum(share[:, None] * h[source], target, nodes) ** 2
-        )
+        return jnp.mean(jax.ops.segment_sum(share[:, None] * h[source], target, nodes) ** 2)
 
     ends = integers(nodes, edges), integers(nodes, edges)
     return jax.value_and_grad(loss), weights(width, width), normal(nodes, width), *ends
@@ -258,15 +243,9 @@ def graph_attention(s):
 def periodic_fluid(s):
     def run(u):
         def step(_, u):
-            around = sum(
-                jnp.roll(u, shift, axis) for shift in (-1, 1) for axis in (0, 1)
-            )
+            around = sum(jnp.roll(u, shift, axis) for shift in (-1, 1) for axis in (0, 1))
             edges = jnp.pad(u, 1, mode="reflect")
-            return (
-                u
-                + 0.1 * (around - 4 * u)
-                - 0.05 * u * (edges[2:, 1:-1] - edges[:-2, 1:-1])
-            )
+            return u + 0.1 * (around - 4 * u) - 0.05 * u * (edges[2:, 1:-1] - edges[:-2, 1:-1])
 
         return lax.fori_loop(0, 20, step, u)
 
@@ -399,14 +378,8 @@ def special_functions(s):
             jnp.log1p,
         )
         on_unit = jnp.arcsin, jnp.arccos, jnp.arctanh, jsp.special.erfinv
-        singles = (
-            [f(x) for f in on_all]
-            + [f(p) for f in on_positive]
-            + [f(u) for f in on_unit]
-        )
-        return jnp.stack(
-            [*singles, p**x, x % p, jnp.arccosh(1 + p), jnp.arctan2(x, u - 0.5)]
-        )
+        singles = [f(x) for f in on_all] + [f(p) for f in on_positive] + [f(u) for f in on_unit]
+        return jnp.stack([*singles, p**x, x % p, jnp.arccosh(1 + p), jnp.arctan2(x, u - 0.5)])
 
     return apply, normal(41 * s**3)
 
