@@ -108,7 +108,7 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
   return Call("cuStreamBeginCapture", kContext | kBlocks, [&] {
     Require(mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, "a capture must be thread-local");
     Stream& stream = Uncaptured(handle);
-    stream.capture.emplace();
+    stream.capture = Stream::Capture{};
     CapturingStream() = &stream;
   });
 }

@@ -252,7 +252,8 @@ bool Advance(const Point& point) {
 }
 
 void Await(const Point& point) {
-  const Point kept = point;  // The lock is dropped while waiting.
+  // The lock is dropped while waiting, so `point` may not last.
+  const Point kept = {point.stream, point.count};
   const auto deadline = std::chrono::steady_clock::now() + kHangTime;
   State& state = TheState();
   while (!Advance(kept)) {
