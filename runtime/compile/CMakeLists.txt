@@ -1,21 +1,20 @@
 find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19/lib/cmake/llvm)
 
-
 chorus_library(compile
   SOURCES computation_set.cc constants.cc dump.cc hlo_compiler.cc kernel_cache.cc parallel.cc
           pipeline.cc program.cc
-          host/axes.cc host/contraction_analysis.cc host/contractions.cc host/gemm.cc host/gemm_tiles.cc
-          host/host_backend.cc host/jit.cc host/kernel_emitter.cc host/kernel_plan.cc
-          host/processor.cc host/sort.cc host/sort_keys.cc host/team.cc host/transpose.cc host/undilate.cc host/whole_loop.cc
+          host/axes.cc host/contraction_analysis.cc host/contractions.cc host/gemm.cc
+          host/gemm_tiles.cc host/host_backend.cc host/jit.cc host/kernel_emitter.cc
+          host/kernel_plan.cc host/kernel_trace.cc host/processor.cc host/sort.cc host/sort_keys.cc
+          host/team.cc host/transpose.cc host/undilate.cc host/whole_loop.cc
           index/access.cc index/affine.cc index/operand_map.cc
           ir/addressing.cc ir/arithmetic.cc ir/builder.cc ir/emitter.cc ir/folds.cc ir/math.cc
           ir/operations.cc
           passes/build.cc passes/check_support.cc passes/combine_all_reduces.cc
           passes/dynamic_shapes.cc passes/expand.cc passes/extract_replica_program.cc
           passes/flatten.cc passes/fusion.cc passes/linear_algebra.cc passes/lower_collectives.cc
-          passes/matrices.cc
-          passes/optimize_loops.cc passes/patterns.cc passes/random_bits.cc passes/rules.cc
-          passes/sharding_text.cc passes/simplify.cc passes/split_reductions.cc
+          passes/matrices.cc passes/optimize_loops.cc passes/patterns.cc passes/random_bits.cc
+          passes/rules.cc passes/sharding_text.cc passes/simplify.cc passes/split_reductions.cc
           steps/collective_steps.cc steps/control_steps.cc steps/data_steps.cc steps/step.cc
   HEADERS hlo_compiler.h
   PUBLIC chorus::device

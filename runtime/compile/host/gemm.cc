@@ -263,23 +263,19 @@ void Gemm::Divide(int max_threads) {
 
 // Cuts each thread's share where that repeats little or no copying, so that others can help.
 void Gemm::Subdivide() {
-  const auto cut = [&](int& parts, int64_t most) {
-    const int pieces = batch_parts_ * column_parts_ * row_parts_ * depth_parts_ / threads_;
-    const double affordable =
-        std::min<double>(cycles() / threads_ / kCyclesPerPart, kMaxPartsPerThread) / pieces;
-    int factor = static_cast<int>(
-        std::clamp<double>(static_cast<double>(most / parts), 1, std::max(affordable, 1.0)));
-    while (&parts != &row_parts_ && most / parts % factor != 0 && most / parts < 4 * factor)
-      --factor;
-    parts *= threads_ > 1 ? factor : 1;
+  if (threads_ == 1) return;
+  int budget = static_cast<int>(
+      std::clamp<double>(cycles() / threads_ / kCyclesPerPart, 1, kMaxPartsPerThread));
+  const auto cut_evenly = [&](int& parts, int64_t units) {
+    int factor = budget;
+    while (factor > 1 && units % (int64_t{parts} * factor) != 0) --factor;
+    parts *= factor;
+    budget /= factor;
   };
-  cut(batch_parts_, batches_);
-  if (vectors_ % (block_vectors_ * column_parts_) == 0) {
-    int blocks = column_parts_;
-    cut(blocks, vectors_ / block_vectors_);
-    if (vectors_ / block_vectors_ % blocks == 0) column_parts_ = blocks;
-  }
-  cut(row_parts_, rows_ / (packs_b_ ? 768 : 96));
+  cut_evenly(batch_parts_, batches_);
+  if (vectors_ % block_vectors_ == 0) cut_evenly(column_parts_, vectors_ / block_vectors_);
+  const int64_t least_rows = kBlockRows * (packs_b_ ? 16 : 2);
+  row_parts_ *= static_cast<int>(std::clamp<int64_t>(rows_ / row_parts_ / least_rows, 1, budget));
 }
 
 template <class T>

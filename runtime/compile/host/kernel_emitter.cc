@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "chorus/runtime/compile/index/access.h"
+#include "chorus/runtime/compile/host/kernel_trace.h"
 #include "chorus/runtime/compile/ir/arithmetic.h"
 #include "chorus/runtime/compile/ir/emitter.h"
 #include "chorus/runtime/compile/ir/operations.h"

@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <unordered_map>
 
-#include "chorus/runtime/compile/index/access.h"
-#include "chorus/runtime/compile/passes/fusion.h"
+#include "chorus/runtime/compile/host/kernel_trace.h"
 #include "chorus/runtime/compile/passes/patterns.h"
 
 namespace chorus::compile {
@@ -21,15 +19,6 @@ constexpr double kShuffleCost = 4, kGatherCostPerLane = 2.5, kScatterCostPerLane
 constexpr double kCombineLanesCost = 12, kSerialStepCost = 4, kCostPerCycle = 2;
 constexpr double kBytesPerCycle = 24, kCyclesPerThread = 4000, kCyclesPerPart = 8000;
 constexpr int kMaxLanes = 128, kMaxPartsPerThread = 8;
-
-// Work that is done on each iteration of one loop.
-struct Use {
-  enum Kind : uint8_t { kArithmetic, kLoad, kStore, kIndex };
-  Kind kind;
-  int loop;
-  double cost = 0;
-  Affine address;
-};
 
 // Dimensions of a nest that run as one loop, and the model's loop for the last of them.
 struct Group {
@@ -47,12 +36,18 @@ struct Choice {
 class Planner {
  public:
   Planner(const hlo::Computation& fused, const Processor& processor)
-      : fused_(fused), outputs_(Outputs(fused)), root_(*outputs_[0]), processor_(processor) {}
+      : root_(*Outputs(fused)[0]),
+        processor_(processor),
+        trace_(TraceKernel(fused)),
+        model_(trace_.model),
+        uses_(trace_.uses),
+        base_lanes_(std::max(processor.vector_bytes / trace_.widest, 2)),
+        plan_{.fused = &fused,
+              .size = trace_.size,
+              .parameter_in_step = trace_.parameter_in_step,
+              .result_in_step = trace_.result_in_step} {}
 
   KernelPlan Run(int threads) {
-    plan_.fused = &fused_;
-    Trace();
-    base_lanes_ = std::max(processor_.vector_bytes / widest_, 2);
     const auto& nests = model_.nests();
     groups_.resize(nests.size());
     choices_.resize(nests.size());
@@ -62,7 +57,7 @@ class Planner {
       choices_[n] = Choose(n);
       if (nests[n].parent == 0) cost += choices_[n].cost;
     }
-    plan_.cycles = 10 + std::max(cost / kCostPerCycle, bytes_ / kBytesPerCycle);
+    plan_.cycles = 10 + std::max(cost / kCostPerCycle, trace_.bytes / kBytesPerCycle);
     plan_.threads =
         static_cast<int>(std::clamp<double>(plan_.cycles / kCyclesPerThread, 1, threads));
 
@@ -87,118 +82,6 @@ class Planner {
   }
 
  private:
-  // Follows the emitter through the kernel, and notes all its work.
-  void Trace() {
-    std::unordered_map<const Instruction*, std::vector<Access>> accesses;
-    const auto note = [&](const Instruction& user, const std::vector<AccessModel::Read>& reads) {
-      for (const AccessModel::Read& read : reads) {
-        AddAccess(accesses[user.operand(read.operand)], read.access);
-        for (const Affine& x : read.tested) uses_.push_back({Use::kIndex, read.access.loop, 2, x});
-      }
-    };
-    std::optional<Affine> step;
-    if (IsStoredInPieces(root_)) {
-      const auto reads = model_.RootReads(root_);
-      note(root_, reads);
-      for (const AccessModel::Read& read : reads) TracePiece(read);
-    } else {
-      accesses[&root_] = {model_.Open(root_, Role::kResult, ResultDims(root_))};
-      step = Linear(root_, accesses[&root_][0]);
-    }
-    plan_.parameter_in_step.resize(fused_.parameter_count());
-    plan_.result_in_step.resize(outputs_.size());
-
-    const std::vector<Instruction*> order = fused_.PostOrder();
-    for (auto it = order.rbegin(); it != order.rend(); ++it) {
-      const Instruction& instruction = **it;
-      std::vector<Access>& places = accesses[&instruction];
-      const bool is_parameter = instruction.opcode() == kParameter;
-      if (!is_parameter &&
-          (places.size() > 1 ? IsWorthStaging(instruction) : FeedsLanes(instruction, places))) {
-        if (auto fill = model_.Stage(instruction, places)) {
-          places.push_back(*fill);
-          for (const Access& access : places) {
-            uses_.push_back({Use::kLoad, access.loop, 1, access.index.back()});
-          }
-          places = {*std::move(fill)};
-        }
-      }
-      const size_t output = std::ranges::find(outputs_, &instruction) - outputs_.begin();
-      const bool in_memory = is_parameter || output < outputs_.size();
-      bool in_step = step && !IsSubByte(root_.shape().type()) && !places.empty() &&
-                     !IsSubByte(instruction.shape().type()) && instruction.shape().is_array() &&
-                     instruction.shape().element_count() == root_.shape().element_count();
-      for (const Access& access : places) {
-        if (in_memory) in_step &= TraceMemory(instruction, access) == step;
-        if (instruction.opcode() == kIota) {
-          uses_.push_back({Use::kIndex, access.loop, 1, access.index[instruction.dimensions()[0]]});
-        }
-        const size_t first_loop = model_.loops().size();
-        note(instruction, model_.Reads(instruction, access));
-        const size_t last_loop = model_.loops().size() - 1;
-        const double cost = OperationCost(instruction);
-        uses_.push_back({Use::kArithmetic,
-                         last_loop >= first_loop ? static_cast<int>(last_loop) : access.loop,
-                         cost});
-        plan_.size += cost + (in_memory ? 2 : 0) + (IsFold(instruction) ? 12 : 0);
-      }
-      if (is_parameter) plan_.parameter_in_step[instruction.parameter_number()] = in_step;
-      if (output < outputs_.size()) plan_.result_in_step[output] = in_step;
-      const ElementType type = instruction.shape().type();
-      if (instruction.shape().element_count() > 1 && (in_memory || IsFloat(type))) {
-        widest_ = std::max(widest_, HostByteWidth(type));
-      }
-    }
-  }
-
-  // A fold along memory yields one element at a time. Staging a row of those lets what follows it
-  // work on vectors, unless threads would each have to compute the whole row.
-  bool FeedsLanes(const Instruction& fold, const std::vector<Access>& places) const {
-    if (places.empty() || &fold == &root_ || !fold.shape().is_array() || fold.shape().rank() == 0 ||
-        fold.shape().dims().back() < 8 || (fold.opcode() != kReduce && fold.opcode() != kDot)) {
-      return false;
-    }
-    const Shape& input = fold.operand(0)->shape();
-    const hlo::Dims& folded =
-        fold.opcode() == kDot ? fold.attributes().dot.lhs_contracting : fold.dimensions();
-    const bool along_memory = std::ranges::count(folded, input.rank() - 1) > 0 &&
-                              input.dims().back() >= 16 &&
-                              (fold.opcode() == kReduce || fold.operand(1)->shape().rank() == 1);
-    const AccessModel::Loop& loop = model_.loops()[places[0].loop];
-    const bool whole_row = loop.variable != nullptr &&
-                           places[0].index.back() == Affine::Of(loop.variable) &&
-                           loop.variable->max + 1 == fold.shape().dims().back();
-    const bool is_innermost =
-        std::ranges::none_of(model_.loops(), [&](const AccessModel::Loop& other) {
-          return other.parent == places[0].loop && other.nest == loop.nest;
-        });
-    return along_memory && whole_row && is_innermost &&
-           (model_.loops()[loop.parent].shareable >= 8 || input.element_count() <= 16384);
-  }
-
-  Affine Linear(const Instruction& array, const Access& access) {
-    return model_.atoms().Linearize(access.index, ResultDims(array));
-  }
-
-  Affine TraceMemory(const Instruction& array, const Access& access) {
-    const bool reads = array.opcode() == kParameter;
-    uses_.push_back({reads ? Use::kLoad : Use::kStore, access.loop, 1, Linear(array, access)});
-    bytes_ += std::min(model_.Evaluations(access) * HostByteWidth(array.shape().type()),
-                       static_cast<double>(array.shape().device_bytes()));
-    return uses_.back().address;
-  }
-
-  // The store of one piece of a root that IsStoredInPieces.
-  void TracePiece(const AccessModel::Read& read) {
-    Access access = read.access;
-    if (root_.opcode() == kScatter) {
-      if (read.operand <= ScatterArity(root_)) return;
-      const Index zeros(root_.operand(0)->shape().rank());
-      access.index = MapOperand(model_.atoms(), root_, 0, access.index, zeros).index;
-    }
-    if (access.index.size() == ResultDims(root_).size()) TraceMemory(root_, access);
-  }
-
   // A scatter's updates may collide unless they are in one window, and a scan runs in order.
   bool IsOrdered(int n, int dim) const {
     if (model_.nests()[n].role != Role::kSerialResult) return false;
@@ -251,8 +134,9 @@ class Planner {
         address, variable, atoms.Variable(0, variable->max / lanes) * lanes + lane);
     const int64_t stride = expanded.FactorOf(lane.terms()[0].atom);
     const Affine rest = expanded - lane * stride;
-    if (rest.DependsOn(lane.terms()[0].atom) || model_.DependsOn(rest, variable))
+    if (rest.DependsOn(lane.terms()[0].atom) || model_.DependsOn(rest, variable)) {
       return std::nullopt;
+    }
     return stride;
   }
 
@@ -398,26 +282,19 @@ class Planner {
     return chosen >= 0 && (longest > 1 || root_.opcode() == kConcatenate);
   }
 
-  const hlo::Computation& fused_;
-  const std::vector<const Instruction*> outputs_;
   const Instruction& root_;
   const Processor& processor_;
-  AccessModel model_;
-  std::vector<Use> uses_;
+  KernelTrace trace_;
+  AccessModel& model_;
+  const std::vector<Use>& uses_;
+  const int base_lanes_;
   std::vector<std::vector<Group>> groups_;  // By nest.
   std::vector<Choice> choices_;
-  double bytes_ = 0, shared_trips_ = 0;
-  int widest_ = 4, base_lanes_ = 1;
+  double shared_trips_ = 0;
   KernelPlan plan_;
 };
 
 }  // namespace
-
-std::vector<const Instruction*> Outputs(const hlo::Computation& fused) {
-  const Instruction* root = fused.root();
-  if (root->opcode() != kTuple) return {root};
-  return {root->operands().begin(), root->operands().end()};
-}
 
 KernelPlan PlanKernel(const hlo::Computation& fused, const Processor& processor, int threads) {
   return Planner(fused, processor).Run(threads);

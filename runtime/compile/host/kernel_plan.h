@@ -24,9 +24,6 @@ struct KernelPlan {
   std::vector<bool> parameter_in_step, result_in_step;
 };
 
-/// The instructions whose values a fused computation returns, with its main one first.
-std::vector<const hlo::Instruction*> Outputs(const hlo::Computation& fused);
-
 KernelPlan PlanKernel(const hlo::Computation& fused, const Processor& processor, int threads);
 
 }  // namespace chorus::compile
