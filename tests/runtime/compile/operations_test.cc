@@ -174,6 +174,29 @@ TEST_CASE("sums of products of bytes are exact at any depth") {
             {Literal::Array<int8_t>({2, depth}, values)})) == std::vector(4, 127 * 127 * depth));
 }
 
+TEST_CASE("instructions that JAX does not export for CPUs") {
+  const Literals results = Unwrap(Machine({.compiler = kStrict}).Run(R"(HloModule m
+    scaled { a = f32[] parameter(0)  b = f32[] parameter(1)  ten = f32[] constant(10)
+             m = f32[] multiply(a, ten)  ROOT s = f32[] add(m, b) }
+    ENTRY main {
+      x = f32[1,4,1] iota(), iota_dimension=1
+      k = f32[2,1,1] constant({{{1}}, {{100}}})
+      c = f32[1,3,1] convolution(x, k), window={size=2 rhs_reversal=1}, dim_labels=b0f_0io->b0f
+      m = f32[1,4,1] map(x, x), dimensions={0,1,2}, to_apply=scaled
+      o = f32[1] constant({4})
+      n = f32[1,4,1] batch-norm-inference(x, o, o, o, o), epsilon=0, feature_index=2
+      a = f32[2,2] constant({{4, 99}, {2, 10}})
+      l = f32[2,2] cholesky(a), lower=true
+      t = f32[2,2] triangular-solve(l, l), left_side=true, lower=true
+      ROOT r = (f32[1,3,1], f32[1,4,1], f32[1,4,1], f32[2,2], f32[2,2]) tuple(c, m, n, l, t)
+    })"));
+  CHECK(Values<float>(results[0]) == std::vector<float>{1, 102, 203});
+  CHECK(Values<float>(results[1]) == std::vector<float>{0, 11, 22, 33});
+  CHECK(Values<float>(results[2]) == std::vector<float>{-4, -2, 0, 2});
+  CHECK(Values<float>(results[3]) == std::vector<float>{2, 0, 1, 3});
+  CHECK(Values<float>(results[4]) == std::vector<float>{1, 0, 0, 1});
+}
+
 TEST_CASE("a reduction counts its initial value once") {
   const std::vector<float> ones(100003, 1);
   const Literals results = Unwrap(Machine().Run(R"(HloModule m
