@@ -3,10 +3,11 @@ find_package(OpenSSL REQUIRED)
 chorus_library(cluster
   SOURCES address.cc cluster_service.cc coordinator.cc coordinator_feeds.cc coordinator_programs.cc
           coordinator_values.cc dialer.cc directory.cc dispatcher.cc lanes.cc link.cc network.cc
-          protocol.cc tls.cc worker_server.cc worker_session.cc
+          protocol.cc pusher.cc tls.cc worker_server.cc worker_session.cc
   HEADERS cluster.h
   PUBLIC chorus::actors
   PRIVATE chorus::gloo_collectives chorus::host chorus::transfer chorus::caf_openssl chorus::caf_io
-          OpenSSL::SSL)
+          ${OPENSSL_SSL_LIBRARY} ${OPENSSL_CRYPTO_LIBRARY})
+target_include_directories(chorus_cluster SYSTEM PRIVATE ${OPENSSL_INCLUDE_DIR})
 # A request's time goes on the network, and full optimisation would double this target's build.
 target_compile_options(chorus_cluster PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)

@@ -6,6 +6,9 @@
 namespace chorus::cluster {
 namespace {
 
+// So that a short timeout stops a launch as it would in one process: after its acceptance.
+constexpr absl::Duration kLeastRehearsalTime = absl::Milliseconds(100);
+
 class CallbackReply final : public Reply {
  public:
   explicit CallbackReply(std::function<void(absl::StatusOr<ReplyValue>)> callback)
@@ -136,7 +139,7 @@ absl::Status Coordinator::Launch(Task& task, Message& launch) {
     SendLaunch(same, launch, ids, results);
     return absl::OkStatus();
   };
-  launch.control.timeout = control.timeout;
+  launch.control.timeout = std::max(control.timeout, kLeastRehearsalTime);
   SendLaunch(task, std::move(launch), program->ids, 0);
   return absl::OkStatus();
 }

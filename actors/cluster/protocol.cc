@@ -26,6 +26,12 @@ absl::Status DecodeFrame(const Frame& frame, Message& message) {
 
 }  // namespace
 
+void Tell(const Link& link, const ToService& message, std::optional<int> lane) {
+  Frame frame = Encode(message);
+  if (!lane) lane = SizeOf(frame) > kSmallFrameBytes ? kBulkLane : kControlLane;
+  link.Send(*lane, std::move(frame));
+}
+
 Frame Encode(const ToWorker& message) { return EncodeFrame(message); }
 Frame Encode(const ToService& message) { return EncodeFrame(message); }
 

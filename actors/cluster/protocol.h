@@ -11,7 +11,7 @@
 #include <optional>
 #include <variant>
 
-#include "chorus/actors/cluster/frame.h"
+#include "chorus/actors/cluster/link.h"
 #include "chorus/actors/support/reply.h"
 #include "chorus/runtime/collective/gloo/notice.h"
 
@@ -154,6 +154,9 @@ inline constexpr int kBulkLane = 1;
 /// The other calls, which take effect in order.
 inline constexpr int kCallLane = 2;
 inline int LaneOf(FeedId feed) { return 3 + 2 * feed.index + (feed.infeed ? 0 : 1); }
+
+/// Sends in `lane`, or else in the one that suits the message's size.
+void Tell(const Link& link, const ToService& message, std::optional<int> lane = std::nullopt);
 
 Frame Encode(const ToWorker& message);
 Frame Encode(const ToService& message);

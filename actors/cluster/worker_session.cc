@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "chorus/actors/cluster/pusher.h"
 #include "chorus/actors/feeds/feed_actors.h"
 #include "chorus/actors/feeds/infeed.h"
 #include "chorus/actors/feeds/outfeed.h"
@@ -13,12 +14,6 @@
 
 namespace chorus::cluster {
 namespace {
-
-void Tell(const Link& link, const ToService& message, std::optional<int> lane = std::nullopt) {
-  Frame frame = Encode(message);
-  if (!lane) lane = SizeOf(frame) > kSmallFrameBytes ? kBulkLane : kControlLane;
-  link.Send(*lane, std::move(frame));
-}
 
 Answer ToAnswer(ReplyValue value) {
   return std::visit(
@@ -138,7 +133,12 @@ class Session final : public LinkListener {
         fleet_(std::move(fleet)),
         endpoints_(std::move(endpoints)),
         collectives_(std::move(collectives)),
-        closer_(std::move(closer)) {}
+        closer_(std::move(closer)) {
+    for (const std::unique_ptr<Replica>& replica : fleet_->replicas) {
+      pushers_.push_back(
+          std::make_shared<Pusher>(link_, *replica, endpoints_.outfeeds[replica->index()]));
+    }
+  }
 
   ~Session() override {
     Post(endpoints_.service, caf::exit_msg{nullptr, caf::exit_reason::user_shutdown});
@@ -195,13 +195,13 @@ class Session final : public LinkListener {
       return absl::OkStatus();
     }
     const FeedId id = call.feed;
-    return Visit(id, [link = link_, call = std::move(call), reply]<class Feed>(Feed& feed) mutable {
+    return Visit(id, [pusher = pushers_[id.index], call = std::move(call),
+                      reply]<class Feed>(Feed& feed) mutable {
       if constexpr (std::is_same_v<Feed, Outfeed>) {
+        pusher->Flush();
         if (const auto* subscription = std::get_if<Subscription>(&call.request)) {
-          const auto push = [link, id = call.id, lane = LaneOf(call.feed)](auto content) {
-            Tell(link, Pushed{id, std::move(content)}, lane);
-          };
-          Outfeed::Subscriber subscriber = {call.client, subscription->credits, push, push};
+          Outfeed::Subscriber subscriber =
+              pusher->Subscriber(call.id, call.client, subscription->credits);
           return feed.On(subscriber, std::move(*reply));
         }
       }
@@ -255,6 +255,7 @@ class Session final : public LinkListener {
   // Null if this worker has all the replicas, which then use their platform's.
   std::shared_ptr<GlooCollectives> collectives_;
   const std::shared_ptr<Worker> closer_;
+  std::vector<std::shared_ptr<Pusher>> pushers_;
   std::unordered_map<uint64_t, std::weak_ptr<OpenCall>> calls_;
   size_t next_sweep_ = 0;
 };

@@ -1,10 +1,8 @@
 #include "chorus/runtime/collective/gloo/algorithms.h"
 
-#include <absl/container/inlined_vector.h>
-
 #include <algorithm>
-#include <array>
 #include <cstring>
+#include <vector>
 
 #include "chorus/runtime/collective/combine.h"
 #include "chorus/runtime/core/status.h"
@@ -13,10 +11,10 @@ namespace chorus::mesh {
 namespace {
 
 constexpr int64_t kLine = 64;
-// A reduction has this many rounds in flight, each of which lands about this much: little enough
-// to be reduced while it is in the cache.
-constexpr int kDepth = 4;
+// A round of a reduction lands about this much, which is reduced while it is in the cache. As many
+// rounds are in flight as fit in the space of kDepth full ones.
 constexpr int64_t kRoundBytes = 256 << 10;
+constexpr int kDepth = 5;
 // Below this, a second exchange costs more than the bytes that it saves.
 constexpr int64_t kWholeBytes = 32 << 10;
 
@@ -42,6 +40,9 @@ struct Round {
   DeviceMemory result;
   /// Whether the members then send each other their results.
   bool gathers = false;
+  /// Its place in each member's landing space, counted without wrapping around.
+  int64_t place = 0;
+  std::vector<Endpoint::Transfer> awaited;
 };
 
 class Reducer {
@@ -53,49 +54,52 @@ class Reducer {
                                 kWholeBytes)) {}
 
   int64_t part() const { return part_; }
-  void Add(const Round& round) { rounds_.push_back(round); }
+
+  void Add(Round round) {
+    const int64_t room = space() - next_place_ % space();
+    round.place = next_place_ + (round.part > room ? room : 0);
+    next_place_ = round.place + (round.part + kLine - 1) / kLine * kLine;
+    rounds_.push_back(std::move(round));
+  }
 
   absl::Status Run() {
-    if (const int64_t size = part_ * members_ * kDepth; member_.landing.size() < size) {
-      CHORUS_ASSIGN_OR_RETURN(member_.landing, HostBuffer::Allocate(size));
+    if (member_.landing.size() < space() * members_) {
+      CHORUS_ASSIGN_OR_RETURN(member_.landing, HostBuffer::Allocate(space() * members_));
     }
-    size_t started = 0;
-    for (size_t round = 0; round < rounds_.size(); ++round) {
-      while (started < std::min(round + kDepth, rounds_.size())) Start(started++);
-      CHORUS_RETURN_IF_ERROR(member_.endpoint.Await(awaited_[round % kDepth]));
+    auto next = rounds_.begin();
+    for (const Round& round : rounds_) {
+      while (next != rounds_.end() && next->place + next->part <= round.place + space())
+        Start(*next++);
+      CHORUS_RETURN_IF_ERROR(member_.endpoint.Await(round.awaited));
       Finish(round);
     }
     return absl::OkStatus();
   }
 
  private:
-  DeviceMemory Landing(size_t round, int from) const {
-    return {member_.landing.data() + (round % kDepth * members_ + from) * part_,
-            rounds_[round].result.size};
+  int64_t space() const { return part_ * kDepth; }
+  DeviceMemory Landing(const Round& round, int from) const {
+    return {member_.landing.data() + from * space() + round.place % space(), round.result.size};
   }
 
-  void Start(size_t index) {
-    const Round& round = rounds_[index];
-    auto& awaited = awaited_[index % kDepth];
-    awaited.clear();
+  void Start(Round& round) {
     for (int other = 0; other < members_; ++other) {
       if (other == member_.index) continue;
       const int peer = member_.group[other];
       if (round.result.size > 0)
-        awaited.push_back(member_.endpoint.Receive(peer, Landing(index, other)));
+        round.awaited.push_back(member_.endpoint.Receive(peer, Landing(round, other)));
       // The input may be the output too, so it must have gone before that is written.
       if (const DeviceMemory share = round.Share(round.buffer->input, other); share.size > 0)
-        awaited.push_back(member_.endpoint.Send(peer, share));
+        round.awaited.push_back(member_.endpoint.Send(peer, share));
     }
   }
 
-  void Finish(size_t index) {
-    const Round& round = rounds_[index];
+  void Finish(const Round& round) {
     const auto input = [&](int from) {
-      return from == member_.index ? round.Share(round.buffer->input, from) : Landing(index, from);
+      return from == member_.index ? round.Share(round.buffer->input, from) : Landing(round, from);
     };
     if (members_ == 1) return Copy(input(0), round.result);
-    void* const partial = Landing(index, member_.index).address;
+    void* const partial = Landing(round, member_.index).address;
     for (int from = 1; from < members_; ++from) {
       round.combine(from + 1 == members_ ? round.result.address : partial,
                     from == 1 ? input(0).address : partial, input(from).address,
@@ -112,14 +116,12 @@ class Reducer {
   const Member& member_;
   const int members_;
   const int64_t part_;
-  absl::InlinedVector<Round, 8> rounds_;
-  std::array<absl::InlinedVector<Endpoint::Transfer, 8>, kDepth> awaited_;
+  std::vector<Round> rounds_;
+  int64_t next_place_ = 0;
 };
 
-}  // namespace
-
-absl::Status AllReduce(const Member& member, Reduction reduction,
-                       std::span<const ReduceBuffer> buffers) {
+absl::Status AllReduceEach(const Member& member, Reduction reduction,
+                           std::span<const ReduceBuffer> buffers) {
   Reducer reducer(member);
   const int64_t members = std::ssize(member.group);
   for (const ReduceBuffer& buffer : buffers) {
@@ -128,15 +130,45 @@ absl::Status AllReduce(const Member& member, Reduction reduction,
     // Two members send no more by each reducing everything.
     const bool divided = members > 2 && size > kWholeBytes;
     const int64_t parts = divided ? members : 1;
-    const int64_t part =
-        std::min(reducer.part(), (size + parts * kLine - 1) / (parts * kLine) * kLine);
-    for (int64_t offset = 0; offset < size; offset += part * parts) {
+    for (int64_t offset = 0, part = 0; offset < size; offset += part * parts) {
+      part =
+          std::min(reducer.part(), (size - offset + parts * kLine - 1) / (parts * kLine) * kLine);
       Round round = {&buffer, combine, offset, divided ? part : 0, part, size, {}, divided};
       round.result = round.Share(buffer.output, member.index);
       reducer.Add(round);
     }
   }
   return reducer.Run();
+}
+
+}  // namespace
+
+// A transfer costs as much as copying some ten kilobytes, so small buffers travel as one. That one
+// is never divided, and so is complete when the last round is.
+absl::Status AllReduce(const Member& member, Reduction reduction,
+                       std::span<const ReduceBuffer> buffers) {
+  if (buffers.size() == 1) return AllReduceEach(member, reduction, buffers);
+  if (member.bundle.size() == 0) {
+    CHORUS_ASSIGN_OR_RETURN(member.bundle, HostBuffer::Allocate(kWholeBytes));
+  }
+  DeviceMemory bundle = {member.bundle.data(), 0};
+  std::vector<ReduceBuffer> apart;
+  std::vector<ReduceBuffer> bundled;
+  for (const ReduceBuffer& buffer : buffers) {
+    if (bundle.size + buffer.input.size > kWholeBytes ||
+        (!bundled.empty() && buffer.type != bundled[0].type)) {
+      apart.push_back(buffer);
+      continue;
+    }
+    const DeviceMemory place = {member.bundle.data() + bundle.size, buffer.input.size};
+    Copy(buffer.input, place);
+    bundled.push_back({buffer.type, place, buffer.output});
+    bundle.size += place.size;
+  }
+  if (!bundled.empty()) apart.push_back({bundled[0].type, bundle, bundle});
+  CHORUS_RETURN_IF_ERROR(AllReduceEach(member, reduction, apart));
+  for (const ReduceBuffer& buffer : bundled) Copy(buffer.input, buffer.output);
+  return absl::OkStatus();
 }
 
 absl::Status ReduceScatter(const Member& member, Reduction reduction, const ReduceBuffer& buffer) {

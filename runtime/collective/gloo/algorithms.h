@@ -14,8 +14,10 @@ struct Member {
   ReplicaGroup group;
   /// This member's place in `group`.
   int index = 0;
-  /// Where the others' data lands before it is reduced. It grows as needed.
+  /// Kept between calls, and allocated as needed: where the others' data lands before it is
+  /// reduced, and where small buffers are put together.
   HostBuffer& landing;
+  HostBuffer& bundle;
 };
 
 absl::Status AllReduce(const Member& member, Reduction reduction,

@@ -105,7 +105,8 @@ absl::Status Endpoint::Await(std::span<const Transfer> transfers) {
 
 absl::Status Endpoint::PumpUntil(absl::FunctionRef<int()> missing) {
   Patience patience(*this);
-  while (missing() != kNobody) {
+  // At least once, so that what has been posted goes out.
+  while (true) {
     interests_.clear();
     for (const int other : others_) {
       Wire& wire = *peers_[other].wire;

@@ -21,6 +21,7 @@ struct Station {
 
   mesh::Endpoint endpoint;
   HostBuffer landing;
+  HostBuffer bundle;
 };
 using Stations = std::map<int, Station>;
 
@@ -148,8 +149,9 @@ class GlooCommunicator final : public Communicator {
     }
     if (bytes == 0) return absl::OkStatus();
     const auto run = [&](Buffers host) {
-      return endpoint.Run({launch_, &cancellation_, name, fingerprint, group},
-                          [&] { return body({endpoint, group, index, station_.landing}, host); });
+      return endpoint.Run({launch_, &cancellation_, name, fingerprint, group}, [&] {
+        return body({endpoint, group, index, station_.landing, station_.bundle}, host);
+      });
     };
     return queue.executor().info().host_addressable ? run(buffers) : Staged(queue, buffers, run);
   }

@@ -4,6 +4,8 @@
 #include <gloo/transport/tcp/device.h>
 #include <gloo/transport/tcp/pair.h>
 #include <gloo/transport/tcp/unbound_buffer.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 
 #include "chorus/runtime/core/status.h"
@@ -28,6 +30,11 @@ absl::Status ToStatus(const std::exception& error) {
 struct OwnContext {
   std::shared_ptr<tcp::Context> context;
 };
+
+#ifdef __x86_64__
+// What the library itself allocates for them, which the stand-in for its missing header must match.
+static_assert(sizeof(tcp::Pair) == 0x380 && sizeof(tcp::UnboundBuffer) == 0xe0);
+#endif
 
 }  // namespace
 
@@ -56,6 +63,25 @@ class Wire::Pair final : public OwnContext, public tcp::Pair {
       Unwatch();
     }
     if (open()) tcp::Pair::handleEvents(EPOLLIN);
+    Cork(false);
+  }
+
+  /// Gloo announces each transfer with a write of its own. Corked, they share a segment.
+  void Cork(bool corked) {
+    const int value = corked ? 1 : 0;
+    if (std::exchange(corked_, corked) != corked && open())
+      setsockopt(fd_, IPPROTO_TCP, TCP_CORK, &value, sizeof value);
+  }
+
+  /// Within one machine nothing is congested, and an algorithm that paces only costs time.
+  void StopPacingIfLocal() {
+    const auto host = [](const tcp::Address& address) {
+      const std::string text = address.str();
+      return text.substr(0, text.rfind(':'));
+    };
+    constexpr std::string_view kPlain = "reno";
+    if (host(self_) == host(peer_))
+      setsockopt(fd_, IPPROTO_TCP, TCP_CONGESTION, kPlain.data(), kPlain.size());
   }
 
   /// Gloo has its thread watch the socket whenever a write starts or stops being blocked.
@@ -74,6 +100,7 @@ class Wire::Pair final : public OwnContext, public tcp::Pair {
   }
 
   std::atomic<bool> taken_over_ = false;
+  bool corked_ = false;
 };
 
 class Wire::Transfer final : public tcp::UnboundBuffer {
@@ -129,6 +156,7 @@ absl::Status Wire::Connect(const std::string& address) {
   Guarded([&] {
     pair_->tcp::Pair::connect(std::vector<char>(address.begin(), address.end()));
     pair_->Unwatch();
+    pair_->StopPacingIfLocal();
   });
   return status_;
 }
@@ -139,6 +167,7 @@ int64_t Wire::Post(Direction direction, uint64_t slot, DeviceMemory memory) {
           .emplace_back(std::make_unique<Transfer>(pair_->context, memory.address, memory.size))
           .get();
   Guarded([&] {
+    pair_->Cork(true);
     direction == kSend ? pair_->send(transfer, slot, 0, memory.size)
                        : pair_->recv(transfer, slot, 0, memory.size);
   });

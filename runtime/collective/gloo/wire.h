@@ -36,7 +36,8 @@ class Wire {
   /// Both ends call this with the other's address. Blocks, for at most 2.5 s.
   absl::Status Connect(const std::string& address);
 
-  /// Starts a transfer, which meets the other end's of the same `slot`, and gives its number.
+  /// Starts a transfer by the next Pump(), which meets the other end's of the same `slot`, and
+  /// gives its number.
   int64_t Post(Direction direction, uint64_t slot, DeviceMemory memory);
   bool Ended(int64_t transfer) const;
   bool idle() const { return transfers_.empty(); }
