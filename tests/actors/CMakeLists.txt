@@ -3,6 +3,12 @@ find_package(nlohmann_json REQUIRED)
 chorus_test(actors
   SOURCES client_actors_test.cc dlpack_test.cc runtime_test.cc
   LIBS chorus_test_rig nlohmann_json::nlohmann_json)
+if(CHORUS_CLUSTER)
+  target_sources(actors_test PRIVATE ../conformance/on_workers.cc)
+  target_link_libraries(actors_test PRIVATE chorus::cluster)
+  add_test(NAME actors_workers COMMAND actors_test "*handed over*,a subscriber*,a producer*")
+  set_tests_properties(actors_workers PROPERTIES ENVIRONMENT CHORUS_TEST_WORKERS=2 TIMEOUT 600)
+endif()
 
 chorus_test(simulation SOURCES simulation_test.cc simulator.cc LIBS chorus_test_rig chorus::cuda)
 if(CHORUS_HAS_CUDA)

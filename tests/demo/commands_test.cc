@@ -169,6 +169,17 @@ TEST_CASE("the demo learns, and its replicas' weights stay identical") {
   CHECK(report.at("losses").back() < report.at("losses").front().get<double>() / 3);
 }
 
+TEST_CASE("the demo has the same losses on two workers as in one process") {
+  const Shell shell;
+  const Json remote = Json::parse(shell.Succeed(
+      "mkfifo a b; chorus worker > a & A=$!; chorus worker > b & B=$!; read X < a; read Y < b;"
+      "chorus-demo --platform host --replicas 2 --steps 40 --json --workers $X,$Y; code=$?;"
+      "kill $A $B; wait $A && wait $B && exit $code"));
+  CHECK(remote.at("losses") ==
+        Json::parse(shell.Succeed("chorus-demo --platform host --replicas 2 --steps 40 --json"))
+            .at("losses"));
+}
+
 TEST_CASE("the demo's trace shows its feed waits, kernels and collectives") {
   const Shell shell;
   shell.Succeed("chorus-demo --steps 20 --trace trace.json");
