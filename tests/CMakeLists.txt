@@ -9,6 +9,10 @@ set_source_files_properties(support/paths.cc PROPERTIES
 target_include_directories(chorus_test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(chorus_test_support PUBLIC Catch2::Catch2 chorus::core)
 
+if(CHORUS_SANITIZE STREQUAL "thread")
+  target_sources(chorus_test_support PRIVATE support/instrumented_status.cc)
+endif()
+
 add_library(chorus_test_rig STATIC support/rig.cc support/scripted_compiler.cc)
 chorus_configure(chorus_test_rig)
 target_compile_options(chorus_test_rig PRIVATE -O0)
