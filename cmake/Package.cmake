@@ -16,7 +16,7 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
 # The commands' shared libraries are found by inspection. These are what users compile and link with.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "libabsl-dev, libcaf-dev, libgloo-dev")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libabsl-dev, libcaf-dev, libgloo-dev, libssl-dev")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS dataset-fashion-mnist)
 if(CHORUS_COMPILER)
   string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", llvm-19-dev")

@@ -2,8 +2,11 @@
 
 #include <sys/wait.h>
 
+#include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "chorus/runtime/core/file.h"
 #include "chorus/runtime/core/npy.h"
@@ -180,16 +183,43 @@ TEST_CASE("the demo has the same losses on two workers as in one process") {
             .at("losses"));
 }
 
-TEST_CASE("the demo's trace shows its feed waits, kernels and collectives") {
+TEST_CASE("the demo's trace is well formed, and shows the infeed overlapping compute") {
   const Shell shell;
-  shell.Succeed("chorus-demo --steps 20 --trace trace.json");
+  // There are more steps than a feed holds, so some items are admitted while the program runs.
+  shell.Succeed("chorus-demo --steps 300 --trace trace.json");
   const Json trace = Json::parse(shell.Text("trace.json"));
-  std::map<std::string, int> spans;
+  using Span = std::pair<int64_t, int64_t>;  // Its start, and its negated end, in nanoseconds.
+  std::map<int, std::string> track_names;
+  std::map<std::string, std::vector<Span>> tracks;
+  std::set<std::string> categories;
+  Span training;
   for (const Json& event : trace.at("traceEvents")) {
-    if (event.at("ph") == "X" && event.at("dur") >= 0) ++spans[event.at("cat")];
+    if (event.at("name") == "thread_name")
+      track_names[event.at("tid")] = event.at("args").at("name");
+    if (event.at("ph") != "X") continue;
+    const int64_t start = std::llround(1000 * event.at("ts").get<double>());
+    const Span span = {start, -start - std::llround(1000 * event.at("dur").get<double>())};
+    const std::string& track = track_names.at(event.at("tid"));
+    tracks[track].push_back(span);
+    categories.insert(event.at("cat").get<std::string>());
+    if (track == "compute 0" && event.at("cat") == "job" && training == Span()) training = span;
   }
   for (const char* category : {"request", "job", "kernel", "collective", "feed"})
-    CHECK(spans[category] > 0);
+    CHECK(categories.contains(category));
+  int badly_nested = 0;
+  for (auto& [name, spans] : tracks) {
+    std::ranges::sort(spans);
+    std::vector<int64_t> open_ends;
+    for (const auto& [start, negated_end] : spans) {
+      while (!open_ends.empty() && open_ends.back() <= start) open_ends.pop_back();
+      badly_nested += !open_ends.empty() && -negated_end > open_ends.back() ? 1 : 0;
+      open_ends.push_back(-negated_end);
+    }
+  }
+  CHECK(badly_nested == 0);
+  CHECK(std::ranges::any_of(tracks.at("infeed actor 0"), [&](const Span& span) {
+    return span.first > training.first && span.first < -training.second;
+  }));
 }
 
 }  // namespace
