@@ -6,9 +6,6 @@
 namespace chorus::cluster {
 namespace {
 
-// So that a short timeout stops a launch as it would in one process: after its acceptance.
-constexpr absl::Duration kLeastRehearsalTime = absl::Milliseconds(100);
-
 class CallbackReply final : public Reply {
  public:
   explicit CallbackReply(std::function<void(absl::StatusOr<ReplyValue>)> callback)
@@ -134,12 +131,12 @@ absl::Status Coordinator::Launch(Task& task, Message& launch) {
     for (const Handle handle : HandlesIn(same.earlier))
       directory_.Remove(handle, Directory::Fate::kDonated);
     AnswerWhen(same, when);
-    same.mode = same.early ? CallMode::kCommittedEarly : CallMode::kCommitted;
+    same.committed = true;
     MakesHandles(same, std::nullopt, launch.tag, epoch_);
     SendLaunch(same, launch, ids, results);
     return absl::OkStatus();
   };
-  launch.control.timeout = std::max(control.timeout, kLeastRehearsalTime);
+  launch.control.timeout = control.timeout;
   SendLaunch(task, std::move(launch), program->ids, 0);
   return absl::OkStatus();
 }

@@ -80,7 +80,7 @@ void Dispatcher::Send(Task& task, int worker, ServiceRequest request, uint64_t f
   // Nothing can depend on an upload until it has been answered.
   const bool bulk = upload && SizeOf(frame) > kSmallFrameBytes;
   const int lane = shutdown ? Link::kAfterAll : bulk ? kBulkLane : kCallLane;
-  links_[worker].Send(lane, std::move(frame), IsCommitted(task.mode) ? 0 : task.id);
+  links_[worker].Send(lane, std::move(frame), task.id);
 }
 
 void Dispatcher::Send(Task& task, int worker, FeedRequest request) {
@@ -170,19 +170,23 @@ void Dispatcher::EndPart(Task& task, Task::Part& part, absl::Status status) {
   part.status = std::move(status);
   if (!task.tolerant && !part.status.ok()) {
     task.status.Update(part.status);
-    Abort(task, part.status);
+    // What fails after its acceptance is carried by the handles, whichever worker is first.
+    Abort(task, part.status, task.early && part.accepted);
   }
   Advance(task);
 }
 
-void Dispatcher::Abort(Task& task, const absl::Status& cause) {
-  if (!task.abort_cause.ok()) return;
-  task.abort_cause = cause;
+void Dispatcher::Abort(Task& task, const absl::Status& cause, bool after_acceptance) {
+  after_acceptance |= task.committed;
+  if (!task.abort_cause.ok() && (after_acceptance || !task.abort_deferred)) return;
+  task.abort_cause.Update(cause);
+  task.abort_deferred = after_acceptance;
+  const Frame abort =
+      Encode(cluster::Abort{task.id, task.feed, task.abort_cause, after_acceptance});
   for (const Task::Part& part : task.parts) {
     if (part.ended) continue;
-    // A committed launch cannot be recalled, so its abort must not overtake it.
-    links_[part.worker].Recall(task.id, IsCommitted(task.mode) ? kCallLane : kControlLane,
-                               Encode(cluster::Abort{task.id, task.feed, cause}));
+    after_acceptance ? links_[part.worker].Send(kCallLane, abort)
+                     : links_[part.worker].Recall(task.id, kControlLane, abort);
   }
 }
 

@@ -61,7 +61,7 @@ class Dispatcher {
   Task::Part* FindPart(uint64_t id, int worker);
   void StartWaiting();
   void Run(Task& task, std::function<absl::Status(Task&)> round);
-  void Abort(Task& task, const absl::Status& cause);
+  void Abort(Task& task, const absl::Status& cause, bool after_acceptance = false);
   void EndPart(Task& task, Task::Part& part, absl::Status status);
   void Advance(Task& task);
   void Finish(Task& task);

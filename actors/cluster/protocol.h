@@ -61,14 +61,7 @@ enum class CallMode : uint8_t {
   kEarly,
   /// A launch that is only checked. Its answer is the handles that it would donate.
   kRehearsal,
-  /// As kPlain and kEarly, for a launch that has been rehearsed. An Abort waits for its acceptance.
-  kCommitted,
-  kCommittedEarly,
 };
-
-inline bool IsCommitted(CallMode mode) {
-  return mode == CallMode::kCommitted || mode == CallMode::kCommittedEarly;
-}
 
 /// A worker's part of a request, which ends with one Ended. The id of a launch is its number.
 struct Call {
@@ -109,6 +102,8 @@ struct Abort {
   uint64_t id = 0;
   std::optional<FeedId> feed;
   absl::Status cause;
+  /// Lets the call be accepted first, because other workers have accepted theirs or will.
+  bool after_acceptance = false;
 };
 
 using ToWorker = std::variant<Call, FeedCall, Abort, PeerNotice>;

@@ -40,6 +40,8 @@ struct Task {
   CallMode mode = CallMode::kPlain;
   /// It is answered once every part has been accepted.
   bool early = false;
+  /// It has been rehearsed, so nothing may keep a worker from accepting it.
+  bool committed = false;
   /// Later tasks wait until this round of parts has ended.
   bool holds_others = false;
   /// Called if this round succeeds, to send another.
@@ -60,6 +62,7 @@ struct Task {
   /// The first failure of a part, and why the parts were told to stop.
   absl::Status status;
   absl::Status abort_cause;
+  bool abort_deferred = false;
   bool on_feeds = false;
   /// It was accepted, but its answer waits for its end.
   bool paced = false;

@@ -51,8 +51,9 @@ class EndingReply final : public Reply {
 
 // A call to the service, for as long as its work lasts.
 struct OpenCall {
-  /// Done once `request` is set and may be cancelled.
-  Event abortable;
+  /// Done once `request` is set, and once it has been answered.
+  Event opened;
+  Event accepted;
   std::weak_ptr<Request> request;
   Answer answer;
 };
@@ -86,7 +87,7 @@ class CallReply final : public Reply {
           Tell(link, Ended{id, end.status(), std::exchange(state->answer, Done())});
         });
     state_->request = request;
-    if (!IsCommitted(mode_)) state_->abortable.Complete(absl::OkStatus());
+    state_->opened.Complete(absl::OkStatus());
   }
 
   void Send(ReplyValue value) override {
@@ -97,9 +98,8 @@ class CallReply final : public Reply {
     if (request_ == nullptr) return direct_.Send(std::move(value));
     state_->answer = ToAnswer(std::move(value));
     const bool on_feeds = request_->may_wait_on_feeds();
-    if (mode_ == CallMode::kEarly || mode_ == CallMode::kCommittedEarly || on_feeds)
-      Tell(link_, Accepted{id_, state_->answer, on_feeds});
-    if (IsCommitted(mode_)) state_->abortable.Complete(absl::OkStatus());
+    if (mode_ == CallMode::kEarly || on_feeds) Tell(link_, Accepted{id_, state_->answer, on_feeds});
+    state_->accepted.Complete(absl::OkStatus());
   }
 
   void Fail(const absl::Status& error) override { direct_.Fail(error); }
@@ -219,13 +219,29 @@ class Session final : public LinkListener {
         feed.Advance();
       });
     }
+    if (const std::string waits = absl::IsDeadlineExceeded(abort.cause) ? DescribeWaits() : "";
+        !waits.empty()) {
+      abort.cause = DeadlineExceeded(abort.cause.message(), ": ", waits);
+    }
     const auto found = calls_.find(abort.id);
     if (const auto state = found != calls_.end() ? found->second.lock() : nullptr) {
-      state->abortable.When(Event::Stage::kDone, [&call = *state, cause = abort.cause] {
-        if (const RequestRef request = call.request.lock()) request->Cancel(cause);
-      });
+      (abort.after_acceptance ? state->accepted : state->opened)
+          .When(Event::Stage::kDone, [&call = *state, cause = abort.cause] {
+            if (const RequestRef request = call.request.lock()) request->Cancel(cause);
+          });
     }
     return absl::OkStatus();
+  }
+
+  // The service hears only of the waits between workers.
+  std::string DescribeWaits() const {
+    for (auto call = calls_.begin(); collectives_ == nullptr && call != calls_.end(); ++call) {
+      const auto state = call->second.lock();
+      const RequestRef request = state && state->opened.done() ? state->request.lock() : nullptr;
+      if (request == nullptr || !request->published() || request->collectives == nullptr) continue;
+      if (std::string waits = request->collectives->DescribeWaits(); !waits.empty()) return waits;
+    }
+    return {};
   }
 
   absl::Status On(PeerNotice& notice) {

@@ -103,6 +103,15 @@ TEST_CASE("kernels, errors and traces use the replicas' numbers over all workers
   REQUIRE_ERROR(rig.Call(AllocatePinned{8}), kUnimplemented, "on workers");
 }
 
+TEST_CASE("a launch on a failed value is accepted, whichever worker finds out first") {
+  const Workers pool(3);
+  Rig rig(On(pool.addresses, {.replicas = 3}));
+  const Handle failed = rig.Run(rig.Load("mismatch 4 1"), {rig.Put(Floats(4, 1))});
+  const ProgramId sum = rig.Load("all-reduce 4 1");
+  for (int round = 0; round < 200; ++round)
+    REQUIRE_ERROR(rig.Call(Await{{rig.Run(sum, {failed})}}), kFailedPrecondition, "different");
+}
+
 TEST_CASE("a large upload is overtaken by small requests, and can be cancelled on its way") {
   const Workers pool(1);
   Rig rig(On(pool.addresses));
