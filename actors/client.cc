@@ -40,7 +40,11 @@ struct Errand : InternalMessage {
 caf::behavior Agent(caf::event_based_actor* self, const caf::actor& service) {
   self->monitor(service);
   self->set_down_handler([self](caf::down_msg&) { self->quit(); });
-  self->set_exit_handler([self](caf::exit_msg&) { self->quit(); });
+  self->set_exit_handler([self, watched = service.address()](caf::exit_msg&) {
+    // The service would otherwise keep a record of every client that it ever had.
+    self->demonitor(watched);
+    self->quit();
+  });
   return {[self](const Errand& errand) { errand.run(*self); }};
 }
 

@@ -1,5 +1,5 @@
 // soak [SECONDS]: 64 clients come and go on 8 replicas, transferring, executing, feeding, timing
-// out and cancelling. Fails if a value is wrong, or if memory grows after the first quarter of the
+// out and cancelling. Fails if a value is wrong, or if memory grows after the first half of the
 // run.
 
 #include <absl/time/clock.h>
@@ -86,7 +86,7 @@ int Soak(absl::Duration duration) {
   }
   for (std::jthread& thread : threads) thread.request_stop();
   threads.clear();
-  return peaks[3] <= 1.1 * std::max(peaks[0], peaks[1]) + 4 ? 0 : 1;
+  return peaks[3] <= 1.05 * std::max(peaks[0], peaks[1]) + 1 ? 0 : 1;
 }
 
 }  // namespace
