@@ -27,14 +27,23 @@ class Moderator {
   /// time at which the actor must look again, or kNever if the doorbell will tell it.
   TimePoint Observe(TimePoint now, int64_t progress, int64_t slack) {
     constexpr int64_t kLeastSlack = 32;
+    constexpr int64_t kLeastSample = 16;
     constexpr std::chrono::nanoseconds kShortest = std::chrono::milliseconds(1);
     constexpr std::chrono::nanoseconds kLongest = std::chrono::milliseconds(20);
     if (now < until_) return until_;
-    const int64_t items = progress - std::exchange(progress_, progress);
-    const std::chrono::nanoseconds elapsed = now - std::exchange(seen_, now);
+    const int64_t items = progress - progress_;
+    const std::chrono::nanoseconds elapsed = now - seen_;
+    const bool deep = slack >= kLeastSlack && elapsed <= kLeastSample * kLongest;
+    // A few items say little about the rate, so they join the next sample.
+    if (deep && items < kLeastSample && !muted_->load()) return kNever;
+    progress_ = progress;
+    seen_ = now;
     std::chrono::nanoseconds pause{};
-    if (items > 0 && slack >= kLeastSlack && elapsed <= 2 * kLongest)
-      pause = std::min(elapsed * (slack / 4) / items, kLongest);
+    if (deep && items > 0) {
+      // Starting short bounds the cost of a sample in which the program was merely held up.
+      pause = std::min(
+          {elapsed * (slack / 4) / items, muted_->load() ? 2 * elapsed : kShortest, kLongest});
+    }
     muted_->store(pause >= kShortest);
     if (pause < kShortest) return kNever;
     return until_ = now + pause;

@@ -85,13 +85,15 @@ TEST_CASE("a feed's doorbell is muted only while a steady program has a deep bac
   int wakes = 0;
   const std::function<void()> ring = moderator.Filter([&] { ++wakes; });
   const TimePoint start = TimePoint() + std::chrono::hours(1);
-  CHECK(moderator.Observe(start, 1, 200) == kNever);
-  CHECK(moderator.Observe(start + milliseconds(1), 2, 31) == kNever);
+  CHECK(moderator.Observe(start, 0, 200) == kNever);
+  CHECK(moderator.Observe(start + milliseconds(20), 20, 31) == kNever);
+  CHECK(moderator.Observe(start + milliseconds(21), 21, 200) == kNever);
   ring();
-  CHECK(moderator.Observe(start + milliseconds(2), 3, 40) == start + milliseconds(12));
+  CHECK(moderator.Observe(start + milliseconds(40), 40, 200) == start + milliseconds(41));
   ring();
-  CHECK(moderator.Observe(start + milliseconds(12), 13, 1000) == start + milliseconds(32));
-  CHECK(moderator.Observe(start + milliseconds(32), 13, 1000) == kNever);
+  CHECK(moderator.Observe(start + milliseconds(41), 41, 200) == start + milliseconds(43));
+  CHECK(moderator.Observe(start + milliseconds(60), 60, 40) == start + milliseconds(70));
+  CHECK(moderator.Observe(start + milliseconds(70), 60, 200) == kNever);
   ring();
   CHECK(wakes == 2);
 }
