@@ -161,8 +161,8 @@ class Scenario {
     std::vector<Numbers> expected = {numbers};
     if (name == "fill" || name == "pair") expected = {Numbers(replicas_, 0x07070707)};
     if (name.starts_with("sum"))
-      expected = {Numbers(
-          replicas_, static_cast<int32_t>(std::accumulate(numbers.begin(), numbers.end(), 0U)))};
+      expected = {Numbers(replicas_, static_cast<int32_t>(std::accumulate(
+                                         numbers.begin(), numbers.end(), int64_t{0})))};
     if (name == "pair") {
       const auto [second, others] = RandomValue();
       execute.arguments.push_back(second);

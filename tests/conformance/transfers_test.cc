@@ -196,7 +196,7 @@ TEST_CASE("the last byte of a buffer over 2 GiB arrives", "[large]") {
   rig.Must(Release{{handle}});
 
   const Future<Handles> echo = rig.StartEcho(value.shape());
-  REQUIRE_OK(rig.In(Enqueue{{std::move(value)}}).Get());
+  RequireOk(rig.In(Enqueue{{std::move(value)}}).Get().status());
   CHECK(Unwrap(rig.Out(Dequeue()).Get()).items.at(0).data<uint8_t>().back() == 78);
 }
 
