@@ -2,9 +2,8 @@
 
 // Exchanging arrays with other libraries through DLPack, without a copy.
 //
-//   import: Register{{FromDlpack(tensor, replica)}}, with `await_ready` if it is still being
-//   written export: ToDlpack(lease.buffers[i]), from a Resolve, which answers once the value is
-//   defined
+// To import, Register what FromDlpack gives, with `await_ready` if it is still being written. To
+// export, pass ToDlpack a buffer from a Resolve, which answers once the value is defined.
 
 #include <absl/status/statusor.h>
 

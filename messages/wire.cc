@@ -1,6 +1,7 @@
 #include "chorus/messages/wire.h"
 
 #include "chorus/messages/codec.h"
+#include "chorus/messages/wire_types.h"
 
 namespace chorus::detail {
 

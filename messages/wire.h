@@ -10,17 +10,6 @@
 
 #include "chorus/messages/requests.h"
 
-// clang-format off
-#define CHORUS_FOR_EACH_WIRE_MESSAGE(X) \
-  X(Execute) X(Release) X(Await) X(Upload) X(Download) X(Deconstruct) X(Allocate) \
-  X(ReadShape) X(WriteBytes) X(ReadBytes) X(CopyBytes) X(Advise) X(RunOverFeeds) \
-  X(LoadProgram) X(LoadKernel) X(Unload) X(Cancel) X(GetStatistics) X(StartTrace) \
-  X(StopTrace) X(ResetDevice) X(Shutdown) X(Enqueue) X(EnqueueBytes) X(Close) X(Discard) \
-  X(Dequeue) X(Grant) X(Unsubscribe) X(OutfeedItems) X(OutfeedEnd) X(Done) X(Handle) \
-  X(Handles) X(Program) X(Literal) X(HostBuffer) X(Shape) X(Items) X(Statistics) X(Trace) \
-  X(ProgramId) X(Ticket)
-// clang-format on
-
 namespace chorus::detail {
 
 inline constexpr int kProtocolVersion = 1;

@@ -5,6 +5,7 @@
 //
 // Setting up and collecting results is sequential, so it uses the blocking client. The streams in
 // and out are the work of client actors: see producer.cc and monitor.cc.
+// CHORUS_ASSIGN_OR_RETURN returns early on an error. It is not installed: use your own, or value().
 
 #include "demo/train/training.h"
 

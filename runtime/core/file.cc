@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <new>
 
 #include "chorus/runtime/core/status.h"
 
@@ -29,7 +30,7 @@ bool WriteAll(int file, std::string_view bytes) {
 
 }  // namespace
 
-absl::StatusOr<std::string> ReadFile(const std::string& path, int64_t max_bytes) {
+absl::StatusOr<std::string> ReadFile(const std::string& path, int64_t max_bytes) try {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (file < 0) return SystemError("read", path);
   const absl::Cleanup closer = [file] { close(file); };
@@ -45,6 +46,8 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, int64_t max_bytes)
     if (count > 0) contents.append(block, count);
   }
   return ResourceExhausted(path, " is larger than the limit of ", max_bytes, " bytes");
+} catch (const std::bad_alloc&) {
+  return ResourceExhausted("there is not enough memory to read ", path);
 }
 
 absl::Status WriteFile(const std::string& path, std::initializer_list<std::string_view> parts) {

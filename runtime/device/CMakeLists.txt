@@ -1,5 +1,5 @@
 chorus_library(device
-  SOURCES allocator.cc buffer.cc cancellation.cc event.cc kernel.cc kernel_executable.cc
+  SOURCES allocator.cc buffer.cc cancellation.cc event.cc kernel_executable.cc
           operation.cc stream.cc trace.cc tracer.cc wait.cc worker.cc
   HEADERS cancellation.h kernel.h memory.h program_signature.h trace.h
   PUBLIC chorus::core absl::inlined_vector absl::time Threads::Threads)

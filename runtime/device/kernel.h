@@ -51,7 +51,4 @@ using Kernel = std::function<absl::Status(const KernelCall&)>;
 /// Kernels by name, as in `custom_call_target`.
 using KernelRegistry = std::map<std::string, Kernel, std::less<>>;
 
-/// Calls `kernel`, turning an exception into Internal. Errors name the kernel.
-absl::Status CallKernel(std::string_view name, const Kernel& kernel, const KernelCall& call);
-
 }  // namespace chorus

@@ -2,6 +2,8 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include <exception>
+
 #include "chorus/runtime/core/status.h"
 
 namespace chorus {
@@ -72,6 +74,16 @@ class KernelExecutable final : public Executable {
 };
 
 }  // namespace
+
+absl::Status CallKernel(std::string_view name, const Kernel& kernel, const KernelCall& call) {
+  try {
+    return WithContext(kernel(call), "kernel '", name, "'");
+  } catch (const std::exception& error) {
+    return Internal("kernel '", name, "' threw an exception: ", error.what());
+  } catch (...) {
+    return Internal("kernel '", name, "' threw an exception");
+  }
+}
 
 absl::StatusOr<std::shared_ptr<const Executable>> MakeKernelExecutable(Kernel kernel,
                                                                        ProgramSignature signature,

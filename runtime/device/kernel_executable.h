@@ -10,6 +10,9 @@
 
 namespace chorus {
 
+/// Calls `kernel`, turning an exception into Internal. Errors name the kernel.
+absl::Status CallKernel(std::string_view name, const Kernel& kernel, const KernelCall& call);
+
 /// A program that is one call of `kernel`. InvalidArgument for a bad shape or alias.
 absl::StatusOr<std::shared_ptr<const Executable>> MakeKernelExecutable(Kernel kernel,
                                                                        ProgramSignature signature,

@@ -44,6 +44,8 @@ absl::Status CallWork(const Job& job, CommandQueue& queue) {
     return ResourceExhausted("out of host memory during the ", job.name);
   } catch (const std::exception& error) {
     return Internal("the ", job.name, " threw an exception: ", error.what());
+  } catch (...) {
+    return Internal("the ", job.name, " threw an exception");
   }
 }
 

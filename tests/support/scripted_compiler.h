@@ -17,8 +17,9 @@ inline Shape Quad() { return Shape::Of<int32_t>({4}); }
 /// device's queue, so they run on every platform. The text is one of these names:
 ///   copy       gives a copy of its argument, and needs 1 KiB of scratch
 ///   fill       sets every byte of its donated argument to 7
-///   pair       takes two arguments, donates and fills the first, and gives it and a copy of the
-///   second sum        all-reduces its argument sum-fails  as sum, but replica 1 fails first
+///   pair       takes two arguments, donates and fills the first; gives it and a copy of the second
+///   sum        all-reduces its argument
+///   sum-fails  as sum, but replica 1 fails first
 ///   sum-skips  as sum, but replica 1 returns first
 ///   sum-late   as sum, but replica 1 waits for an infeed item first
 ///   relay      moves one infeed item to the outfeed, and gives it too; takes no argument

@@ -2,6 +2,7 @@
 #include "chorus/runtime/compile/passes/dynamic_shapes.h"
 #include "chorus/runtime/compile/steps/steps.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/device/kernel_executable.h"
 
 namespace chorus::compile {
 namespace {
