@@ -44,6 +44,7 @@ class Client {
   /// Uploads `arguments`, executes, and downloads the elements of the result, leaving nothing on
   /// the devices. A `pmap` or `shard_map` export takes and gives its global arrays. Any other
   /// program gets the same arguments on every replica, and gives the results of replica 0.
+  /// The timeout is for the whole call.
   absl::StatusOr<std::vector<Literal>> Run(const Program& program,
                                            const std::vector<Literal>& arguments,
                                            const Control& control = {});

@@ -2,12 +2,30 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include <chrono>
+
 #include "chorus/actors/client.h"
 #include "chorus/actors/sharding.h"
 #include "chorus/runtime/core/status.h"
 
 namespace chorus {
 namespace {
+
+// Spends one timeout over several requests.
+class Budget {
+ public:
+  explicit Budget(const Control& control) : control_(control) {}
+
+  Control Left() const {
+    return {control_.timeout - absl::FromChrono(Clock::now() - start_), control_.ticket};
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  const Control control_;
+  const Clock::time_point start_ = Clock::now();
+};
 
 // `shardings` starts at the parameter's first leaf, and is empty without a mesh.
 absl::StatusOr<std::vector<Literal>> PerReplica(const Literal& argument, const Shape& parameter,
@@ -34,14 +52,14 @@ absl::StatusOr<std::vector<Literal>> PerReplica(const Literal& argument, const S
 }
 
 absl::StatusOr<Literal> Collect(Client& client, const ProgramSignature& signature, Handle result,
-                                const Control& control) {
+                                const Budget& budget) {
   const std::vector<Sharding>& shardings = signature.result_shardings;
-  if (shardings.empty()) return client.Call(Download{.handle = result, .control = control});
+  if (shardings.empty()) return client.Call(Download{.handle = result, .control = budget.Left()});
   std::vector<std::vector<Literal>> blocks(shardings.size());
   for (int replica = 0; replica < signature.replica_count; ++replica) {
     CHORUS_ASSIGN_OR_RETURN(
         const Literal value,
-        client.Call(Download{.handle = result, .replica = replica, .control = control}));
+        client.Call(Download{.handle = result, .replica = replica, .control = budget.Left()}));
     const std::vector<Literal> leaves = value.Leaves();
     for (size_t i = 0; i < blocks.size(); ++i) blocks[i].push_back(leaves[i]);
   }
@@ -62,6 +80,7 @@ absl::StatusOr<std::vector<Literal>> Client::Run(const Program& program,
     return InvalidArgument(signature.name, " takes ", signature.parameters.size(),
                            " arguments, but got ", arguments.size());
   }
+  const Budget budget(control);
   std::vector<Handle> handles;
   // Those that were donated are already gone, which Release reports but is not stopped by.
   const absl::Cleanup release = [&] { Send(Release{handles}); };
@@ -71,7 +90,8 @@ absl::StatusOr<std::vector<Literal>> Client::Run(const Program& program,
     absl::StatusOr<std::vector<Literal>> values = PerReplica(arguments[i], parameter, shardings);
     const absl::StatusOr<Handle> handle =
         values.ok()
-            ? Call(Upload{.values = *std::move(values), .shape = parameter, .control = control})
+            ? Call(Upload{
+                  .values = *std::move(values), .shape = parameter, .control = budget.Left()})
             : values.status();
     CHORUS_RETURN_IF_ERROR(WithContext(handle.status(), "argument ", i, " of ", signature.name));
     handles.push_back(*handle);
@@ -81,9 +101,9 @@ absl::StatusOr<std::vector<Literal>> Client::Run(const Program& program,
                                                               .arguments = handles,
                                                               .keep_tuple = true,
                                                               .reply = ReplyWhen::kDone,
-                                                              .control = control}));
+                                                              .control = budget.Left()}));
   handles.push_back(results.handles[0]);
-  CHORUS_ASSIGN_OR_RETURN(const Literal result, Collect(*this, signature, handles.back(), control));
+  CHORUS_ASSIGN_OR_RETURN(const Literal result, Collect(*this, signature, handles.back(), budget));
   return result.shape().is_tuple() ? result.elements() : std::vector{result};
 }
 
