@@ -24,6 +24,21 @@ class FeedPort {
   virtual absl::Status Infeed(const Shape& shape, std::span<const DeviceMemory> leaves) = 0;
   virtual absl::Status Outfeed(const Shape& shape, std::span<const DeviceMemory> leaves) = 0;
 
+  // A loop that can work on any memory saves copies with these, where the device reaches the items.
+
+  /// As Infeed, but may point leaves that are not `written` at the item's own memory, which stays
+  /// valid until the next call.
+  virtual absl::Status BorrowInfeed(const Shape& shape, std::span<DeviceMemory> leaves,
+                                    std::span<const bool> /*written*/) {
+    return Infeed(shape, leaves);
+  }
+  /// May point `leaves` at the uninitialised memory of a new item. EndOutfeed sends it once they
+  /// have been written.
+  virtual void BeginOutfeed(const Shape& /*shape*/, std::span<DeviceMemory> /*leaves*/) {}
+  virtual absl::Status EndOutfeed(const Shape& shape, std::span<const DeviceMemory> leaves) {
+    return Outfeed(shape, leaves);
+  }
+
  protected:
   ~FeedPort() = default;
 };

@@ -1,5 +1,7 @@
 #include "chorus/runtime/transfer/feed_loop.h"
 
+#include <absl/container/inlined_vector.h>
+
 #include <algorithm>
 #include <limits>
 
@@ -82,6 +84,8 @@ class FeedLoop final : public Executable {
           (result.alias == result.carry || std::ranges::count(fed_.leaves, result.alias) > 0);
       if (!result.in_place) result.spare = AddSlot(result_leaves[i]);
     }
+    for (const int64_t leaf : fed_.leaves)
+      fed_written_.push_back(std::ranges::count(results_, leaf, &Result::alias) > 0);
   }
 
   const ProgramSignature& signature() const override { return signature_; }
@@ -98,12 +102,10 @@ class FeedLoop final : public Executable {
 
     for (int64_t steps = 0; steps < max_steps_; ++steps) {
       CHORUS_RETURN_IF_ERROR(context.cancellation->status());
-      if (!fed_.shapes.empty()) {
-        const absl::Status status =
-            context.feeds->Infeed(infeed_item_, frame.Gather(frame.current, fed_.leaves));
-        if (absl::IsOutOfRange(status) && !context.cancellation->cancelled()) break;
-        CHORUS_RETURN_IF_ERROR(status);
-      }
+      PlaceResults(*context.feeds, frame);
+      const absl::Status fed = Feed(*context.feeds, frame);
+      if (absl::IsOutOfRange(fed) && !context.cancellation->cancelled()) break;
+      CHORUS_RETURN_IF_ERROR(fed);
       CHORUS_RETURN_IF_ERROR(Step(context, frame));
     }
     for (size_t i = 0; i < context.results.size(); ++i) {
@@ -134,11 +136,14 @@ class FeedLoop final : public Executable {
 
   // One replica's buffers. Nothing is allocated after the first step.
   struct Frame {
-    std::span<const DeviceMemory> Gather(const std::vector<DeviceMemory>& from,
-                                         const std::vector<int64_t>& leaves) {
+    std::span<DeviceMemory> Gather(const std::vector<DeviceMemory>& from,
+                                   const std::vector<int64_t>& leaves) {
       item.clear();
       for (const int64_t leaf : leaves) item.push_back(from[leaf]);
       return item;
+    }
+    void Scatter(std::vector<DeviceMemory>& to, const std::vector<int64_t>& leaves) const {
+      for (size_t i = 0; i < leaves.size(); ++i) to[leaves[i]] = item[i];
     }
 
     std::vector<DeviceMemory> current;  // Where each parameter leaf's value is now.
@@ -156,27 +161,47 @@ class FeedLoop final : public Executable {
     return slot;
   }
 
-  absl::Status Step(ExecutionContext context, Frame& frame) const {
-    const auto home = [&](size_t i) -> DeviceMemory& {
-      return results_[i].in_place ? frame.current[results_[i].alias] : frame.spares[i];
-    };
+  DeviceMemory& HomeOf(size_t result, Frame& frame) const {
+    return results_[result].in_place ? frame.current[results_[result].alias] : frame.spares[result];
+  }
+
+  // Chooses where the next step writes: in the outfeed's item, if that saves a copy.
+  void PlaceResults(FeedPort& feeds, Frame& frame) const {
     frame.parameters = frame.current;
     frame.results.clear();
+    for (size_t i = 0; i < results_.size(); ++i) frame.results.push_back(HomeOf(i, frame));
+    if (emitted_.shapes.empty()) return;
+    feeds.BeginOutfeed(outfeed_item_, frame.Gather(frame.results, emitted_.leaves));
+    frame.Scatter(frame.results, emitted_.leaves);
+    for (const int64_t i : emitted_.leaves) {
+      if (results_[i].in_place) frame.parameters[results_[i].alias] = frame.results[i];
+    }
+  }
+
+  absl::Status Feed(FeedPort& feeds, Frame& frame) const {
+    if (fed_.shapes.empty()) return absl::OkStatus();
+    CHORUS_RETURN_IF_ERROR(feeds.BorrowInfeed(
+        infeed_item_, frame.Gather(frame.parameters, fed_.leaves), fed_written_));
+    frame.Scatter(frame.parameters, fed_.leaves);
+    return absl::OkStatus();
+  }
+
+  absl::Status Step(ExecutionContext context, Frame& frame) const {
     for (size_t i = 0; i < results_.size(); ++i) {
-      frame.results.push_back(home(i));
       if (results_[i].in_place || results_[i].alias == kNone) continue;
-      CHORUS_RETURN_IF_ERROR(context.queue->Copy(frame.current[results_[i].alias], home(i)));
-      frame.parameters[results_[i].alias] = home(i);
+      DeviceMemory& parameter = frame.parameters[results_[i].alias];
+      CHORUS_RETURN_IF_ERROR(context.queue->Copy(parameter, frame.results[i]));
+      parameter = frame.results[i];
     }
     context.parameters = frame.parameters;
     context.results = frame.results;
     CHORUS_RETURN_IF_ERROR(step_->Run(context));
     if (!emitted_.shapes.empty()) {
       CHORUS_RETURN_IF_ERROR(
-          context.feeds->Outfeed(outfeed_item_, frame.Gather(frame.results, emitted_.leaves)));
+          context.feeds->EndOutfeed(outfeed_item_, frame.Gather(frame.results, emitted_.leaves)));
     }
     for (size_t i = 0; i < results_.size(); ++i) {
-      if (results_[i].carry != kNone) std::swap(home(i), frame.current[results_[i].carry]);
+      if (results_[i].carry != kNone) std::swap(HomeOf(i, frame), frame.current[results_[i].carry]);
     }
     return absl::OkStatus();
   }
@@ -191,6 +216,7 @@ class FeedLoop final : public Executable {
   ProgramSignature signature_;
   ExecutionNeeds needs_;
   std::vector<Slot> fed_slots_;
+  absl::InlinedVector<bool, 16> fed_written_;
   std::vector<Result> results_;
 };
 

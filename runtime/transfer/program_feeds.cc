@@ -1,5 +1,7 @@
 #include "chorus/runtime/transfer/program_feeds.h"
 
+#include <algorithm>
+
 #include "chorus/runtime/core/status.h"
 
 namespace chorus {
@@ -27,6 +29,26 @@ absl::Status DownloadItem(Replica& replica, const TransferContext& context, cons
   CHORUS_ASSIGN_OR_RETURN(const Shape actual, transferer.shapes().Read(context, shape, leaves));
   CHORUS_ASSIGN_OR_RETURN(value, AllocateItem(replica, actual));
   return transferer.Download(context, leaves, value);
+}
+
+// Whether a literal of this shape has the same bytes as the device has.
+bool IsPlain(const Shape& shape) {
+  return shape.is_tuple() ? std::ranges::all_of(shape.elements(), IsPlain)
+                          : !shape.is_dynamic() && !IsSubByte(shape.type());
+}
+
+// Points the first of `leaves` at the memory of `value`, and gives the rest.
+std::span<DeviceMemory> PointAt(const Literal& value, std::span<DeviceMemory> leaves) {
+  if (!value.shape().is_tuple()) {
+    leaves[0] = {value.buffer().data(), value.buffer().size()};
+    return leaves.subspan(1);
+  }
+  for (const Literal& element : value.elements()) leaves = PointAt(element, leaves);
+  return leaves;
+}
+
+bool Aligned(const HostBuffer& buffer) {
+  return reinterpret_cast<uintptr_t>(buffer.data()) % HostBuffer::kAlignment == 0;
 }
 
 }  // namespace
@@ -58,7 +80,7 @@ absl::StatusOr<InfeedItem> ProgramFeeds::NextItem() {
   }
 }
 
-absl::Status ProgramFeeds::Infeed(const Shape& shape, std::span<const DeviceMemory> leaves) {
+absl::StatusOr<InfeedItem> ProgramFeeds::NextItemOf(const Shape& shape) {
   CHORUS_ASSIGN_OR_RETURN(InfeedItem item, NextItem());
   CHORUS_RETURN_IF_ERROR(item.end);
   if (!item.shape.Compatible(shape)) {
@@ -70,12 +92,36 @@ absl::Status ProgramFeeds::Infeed(const Shape& shape, std::span<const DeviceMemo
     channel.doorbell.Ring();
     return mismatch;
   }
+  return item;
+}
+
+absl::Status ProgramFeeds::Infeed(const Shape& shape, std::span<const DeviceMemory> leaves) {
+  CHORUS_ASSIGN_OR_RETURN(InfeedItem item, NextItemOf(shape));
+  if (item.uploaded != nullptr) return CopyFromDevice(item, leaves);
+  for (size_t i = 0; i < leaves.size(); ++i)
+    CHORUS_RETURN_IF_ERROR(CopyFromHost(item.host_leaves[i], leaves[i]));
+  return absl::OkStatus();
+}
+
+absl::Status ProgramFeeds::BorrowInfeed(const Shape& shape, std::span<DeviceMemory> leaves,
+                                        std::span<const bool> written) {
+  borrowed_.clear();
+  CHORUS_ASSIGN_OR_RETURN(InfeedItem item, NextItemOf(shape));
   if (item.uploaded != nullptr) return CopyFromDevice(item, leaves);
   for (size_t i = 0; i < leaves.size(); ++i) {
-    CHORUS_RETURN_IF_ERROR(queue_.CopyToDevice(item.host_leaves[i].data(),
-                                               leaves[i].Slice(0, item.host_leaves[i].size())));
+    HostBuffer& leaf = item.host_leaves[i];
+    if (written[i] || !Aligned(leaf)) {
+      CHORUS_RETURN_IF_ERROR(CopyFromHost(leaf, leaves[i]));
+    } else {
+      leaves[i] = {leaf.data(), leaf.size()};
+      borrowed_.push_back(std::move(leaf));
+    }
   }
   return absl::OkStatus();
+}
+
+absl::Status ProgramFeeds::CopyFromHost(const HostBuffer& from, DeviceMemory to) {
+  return queue_.CopyToDevice(from.data(), to.Slice(0, from.size()));
 }
 
 absl::Status ProgramFeeds::CopyFromDevice(InfeedItem& item, std::span<const DeviceMemory> leaves) {
@@ -100,10 +146,37 @@ absl::StatusOr<FenceRef> ProgramFeeds::KeepUntilDone(const BufferList& buffers,
   return fence;
 }
 
-absl::Status ProgramFeeds::Outfeed(const Shape& shape, std::span<const DeviceMemory> leaves) {
+absl::Status ProgramFeeds::AwaitOutfeedRoom(const Shape& shape) {
   OutfeedChannel& channel = *replica_.outfeed();
-  CHORUS_RETURN_IF_ERROR(Stall(&channel.ring, "wait for the outfeed", channel.stalled_ns,
-                               [&] { return channel.ring.HasRoom(shape.device_bytes()); }));
+  return Stall(&channel.ring, "wait for the outfeed", channel.stalled_ns,
+               [&] { return channel.ring.HasRoom(shape.device_bytes()); });
+}
+
+void ProgramFeeds::Push(OutfeedItem item) {
+  OutfeedChannel& channel = *replica_.outfeed();
+  const int64_t bytes = item.shape.device_bytes();
+  channel.ring.Push(std::move(item), bytes);
+  channel.doorbell.RingIfArmed();
+}
+
+void ProgramFeeds::BeginOutfeed(const Shape& shape, std::span<DeviceMemory> leaves) {
+  begun_.reset();
+  if (!replica_.transferer(Lane::kOutfeed).stager().direct() || !IsPlain(shape)) return;
+  // If there is no memory now, EndOutfeed tries again and reports it.
+  if (absl::StatusOr<Literal> item = AllocateItem(replica_, shape); item.ok())
+    PointAt(begun_.emplace(*std::move(item)), leaves);
+}
+
+absl::Status ProgramFeeds::EndOutfeed(const Shape& shape, std::span<const DeviceMemory> leaves) {
+  if (!begun_) return Outfeed(shape, leaves);
+  CHORUS_RETURN_IF_ERROR(AwaitOutfeedRoom(shape));
+  Push({.shape = shape, .value = *std::move(begun_), .source = operation_});
+  begun_.reset();
+  return absl::OkStatus();
+}
+
+absl::Status ProgramFeeds::Outfeed(const Shape& shape, std::span<const DeviceMemory> leaves) {
+  CHORUS_RETURN_IF_ERROR(AwaitOutfeedRoom(shape));
   OutfeedItem item = {.shape = shape, .source = operation_};
   if (replica_.transferer(Lane::kOutfeed).stager().direct()) {
     CHORUS_RETURN_IF_ERROR(
@@ -111,8 +184,7 @@ absl::Status ProgramFeeds::Outfeed(const Shape& shape, std::span<const DeviceMem
   } else {
     CHORUS_RETURN_IF_ERROR(StartDownload(leaves, item));
   }
-  channel.ring.Push(std::move(item), shape.device_bytes());
-  channel.doorbell.RingIfArmed();
+  Push(std::move(item));
   return absl::OkStatus();
 }
 

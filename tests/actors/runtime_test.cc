@@ -79,6 +79,28 @@ TEST_CASE(
   rig.AwaitStatistics([&](const Statistics&) { return watch.expired(); });
 }
 
+TEST_CASE("a run over feeds on the host works in the items' own memory, if that is aligned") {
+  // Gives the addresses of its input and of its output.
+  const Kernel locate = [](const KernelCall& call) {
+    const std::span<uint64_t> addresses = call.outputs[0].as<uint64_t>();
+    addresses[0] = reinterpret_cast<uintptr_t>(call.inputs[0].memory.address);
+    addresses[1] = reinterpret_cast<uintptr_t>(addresses.data());
+    return absl::OkStatus();
+  };
+  Rig rig({.kernels = {{"locate", locate}}});
+  const ProgramId program = rig.Must(LoadKernel{"locate", {Quad()}, Shape::Of<uint64_t>({2})}).id;
+  rig.Must(RunOverFeeds{.program = program, .infeed_parameters = {0}, .outfeed_results = {0}});
+  const HostBuffer memory = Unwrap(HostBuffer::Allocate(32));
+  for (const int offset : {0, 4}) {
+    rig.In(Enqueue{{Literal(Quad(), memory.Slice(offset, 16))}});
+    const Literal seen = Unwrap(rig.Out(Dequeue()).Get()).items.at(0);
+    const std::span<const uint64_t> addresses = seen.data<uint64_t>();
+    CHECK(addresses[0] % HostBuffer::kAlignment == 0);
+    CHECK((addresses[0] == reinterpret_cast<uintptr_t>(memory.data())) == (offset == 0));
+    CHECK(addresses[1] == reinterpret_cast<uintptr_t>(addresses.data()));
+  }
+}
+
 TEST_CASE("a feed's doorbell is muted only while a steady program has a deep backlog") {
   using std::chrono::milliseconds;
   Moderator moderator;

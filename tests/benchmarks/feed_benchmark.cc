@@ -1,5 +1,6 @@
 // Items through an infeed, a running loop and an outfeed. On both sides the producer copies its
-// data into a new item, and the loop copies that in and copies a new item out.
+// data into a new item, and the consumer gets another. The baseline's loop copies the first in and
+// the second out, as XLA's does; a run over feeds copies the first straight into the second.
 
 #include <condition_variable>
 #include <cstring>

@@ -208,6 +208,18 @@ TEST_CASE("a run over feeds carries its other results into the next step") {
   REQUIRE_ERROR(rig.Call(Download{start}), kInvalidArgument, "donated");
 }
 
+TEST_CASE("a run over feeds never writes to a producer's item") {
+  Rig rig;
+  const ProgramId pair = rig.Load("pair");  // (a, b) -> (filled a, b)
+  const Literal filled = rig.Get(rig.Run(rig.Load("fill"), {rig.Put(Item(0))}));
+  const Literal item = Literal::Tuple({Item(1), Item(2)});
+  rig.In(Enqueue{{item, item}});
+  rig.In(Close());
+  rig.Must(RunOverFeeds{.program = pair, .infeed_parameters = {0, 1}, .outfeed_results = {1, 0}});
+  CHECK(ReadToEnd(rig) == std::vector(2, Literal::Tuple({Item(2), filled})));
+  CHECK(item == Literal::Tuple({Item(1), Item(2)}));
+}
+
 TEST_CASE("a run over feeds that cannot work is refused") {
   Rig rig;
   const ProgramId pair = rig.Load("pair");
