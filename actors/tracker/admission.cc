@@ -74,6 +74,20 @@ absl::StatusOr<BufferRef> Admission::Reserve(int index, MemoryKind kind, int64_t
   return absl::ResourceExhaustedError("out of memory");
 }
 
+absl::StatusOr<BufferRef> Admission::ReserveScratch(int index, MemoryKind kind, int64_t size) {
+  std::vector<std::weak_ptr<Buffer>>& known = ledger_.scratch[index];
+  std::erase_if(known, std::mem_fn(&std::weak_ptr<Buffer>::expired));
+  // Sizes must match, or a run of small programs could keep a large block for ever.
+  for (const std::weak_ptr<Buffer>& entry : known) {
+    BufferRef buffer = entry.lock();
+    if (buffer != nullptr && buffer->size() == size && buffer->allocator().kind() == kind)
+      return buffer;
+  }
+  CHORUS_ASSIGN_OR_RETURN(BufferRef buffer, Reserve(index, kind, size));
+  known.push_back(buffer);
+  return buffer;
+}
+
 Job& Admission::AddJob(int replica, Lane lane, const char* name, std::optional<int64_t> bytes) {
   constexpr int64_t kBriefBytes = 32 << 10;
   Job& job = *jobs_.emplace_back(

@@ -24,6 +24,8 @@ struct Ledger {
   HandleTable handles{fleet.first_id};
   std::vector<Loss> losses{fleet.replicas.size()};
   int64_t epoch = 0;
+  /// By replica, the temporary memory of unfinished executions.
+  std::vector<std::vector<std::weak_ptr<Buffer>>> scratch{fleet.replicas.size()};
 };
 
 /// Turns one request into jobs, in two phases. The first finds values and reserves memory on every
@@ -56,6 +58,8 @@ class Admission {
   /// A value without buffers yet, on one replica or all.
   absl::StatusOr<Value> NewValue(const Shape& shape, std::optional<int> replica) const;
   absl::StatusOr<BufferRef> Reserve(int replica, MemoryKind kind, int64_t size);
+  /// As Reserve, but shared with the executions before this one, since they run one at a time.
+  absl::StatusOr<BufferRef> ReserveScratch(int replica, MemoryKind kind, int64_t size);
   /// Set once Reserve() has run into a limit.
   const std::optional<Shortage>& shortage() const { return shortage_; }
 

@@ -146,10 +146,11 @@ absl::Status ReserveMemory(Admission& admission, const Launch& launch, const Arg
   for (int kind = 0; kind < kMemoryKinds; ++kind) {
     const int64_t bytes = program.executable->needs().scratch_bytes[kind];
     if (bytes == 0) continue;
-    CHORUS_ASSIGN_OR_RETURN(
-        work.scratch[kind],
-        admission.Reserve(index, kind == 0 ? default_memory : static_cast<MemoryKind>(kind),
-                          bytes));
+    // With unified memory as the default, two of the kinds must not get the same buffer.
+    const MemoryKind home = kind == 0 ? default_memory : static_cast<MemoryKind>(kind);
+    CHORUS_ASSIGN_OR_RETURN(work.scratch[kind], kind == 0
+                                                    ? admission.ReserveScratch(index, home, bytes)
+                                                    : admission.Reserve(index, home, bytes));
   }
   return absl::OkStatus();
 }

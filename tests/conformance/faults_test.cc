@@ -203,6 +203,18 @@ TEST_CASE("a request that is short of memory waits for pending frees") {
   CHECK(rig.Get(Unwrap(waiting.Get())) == Block(800));
 }
 
+TEST_CASE("queued executions share their temporary memory") {
+  Rig rig({.memory_limit = 2000, .reclaim_timeout = absl::ZeroDuration()});
+  const ProgramId copy = rig.Load("copy");
+  Handle value = rig.Run(rig.LoadGated(Quad()), {rig.Put(Ints(1))});
+  for (int i = 0; i < 10; ++i) value = rig.Run(copy, {value});
+  CHECK(rig.Memory().bytes_in_use == 1024 + 11 * 16);
+  rig.gate().Open();
+  CHECK(rig.Get(value) == Ints(1));
+  rig.Must(Await{{value}});
+  CHECK(rig.Memory().bytes_in_use == 11 * 16);
+}
+
 TEST_CASE("memory that endless or feed-bound work holds is not waited for") {
   const bool on_feed = GENERATE(false, true);
   Rig rig({.memory_limit = 20,
