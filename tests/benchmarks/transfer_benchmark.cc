@@ -86,8 +86,12 @@ BENCHMARK_CAPTURE(Transfer, , true, true)->Name("upload/chorus_staged")->UseReal
 BENCHMARK(Memcpy)->Name("download/baseline")->UseRealTime();
 BENCHMARK_CAPTURE(Transfer, , false, false)->Name("download/chorus")->UseRealTime();
 BENCHMARK_CAPTURE(Transfer, , false, true)->Name("download/chorus_staged")->UseRealTime();
-BENCHMARK(Idle)->Name("idle")->UseRealTime()->Iterations(1);
-BENCHMARK(StartAndDestroy)->Name("start_and_destroy")->UseRealTime()->Iterations(1000);
+BENCHMARK(Idle)->Name("idle")->UseRealTime()->Iterations(1)->Repetitions(3);
+BENCHMARK(StartAndDestroy)
+    ->Name("start_and_destroy")
+    ->UseRealTime()
+    ->Iterations(1000)
+    ->Repetitions(1);
 
 }  // namespace
 }  // namespace chorus::benchmarks
