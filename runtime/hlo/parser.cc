@@ -1,17 +1,19 @@
 #include "chorus/runtime/hlo/parser.h"
 
 #include <absl/container/flat_hash_map.h>
-#include <absl/strings/ascii.h>
 
 #include <algorithm>
 #include <unordered_map>
 #include <utility>
 
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/hlo/alias_text.h"
 #include "chorus/runtime/hlo/attribute_text.h"
 #include "chorus/runtime/hlo/literal_text.h"
+#include "chorus/runtime/hlo/metadata_text.h"
 #include "chorus/runtime/hlo/scanner.h"
 #include "chorus/runtime/hlo/verifier.h"
+#include "chorus/runtime/hlo/wrong_format.h"
 
 namespace chorus::hlo {
 namespace {
@@ -23,38 +25,6 @@ constexpr size_t kMaxAttributes = 64;
 template <class T>
 using ByName = absl::flat_hash_map<std::string_view, T*, std::hash<std::string_view>>;
 
-// Recognises the files that are commonly mistaken for HLO text.
-absl::Status CheckFormat(std::string_view text) {
-  constexpr std::string_view kExport = "In JAX, write jax.jit(f).lower(*args).as_text(\"hlo\").";
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    return InvalidArgument("this text is in UTF-16; save it as UTF-8");
-  }
-  if (text.starts_with("\x93NUMPY")) return InvalidArgument("this is a .npy array, not HLO text");
-  if (text.starts_with("ML\xEFR")) {
-    return InvalidArgument("this is StableHLO bytecode, not HLO text. ", kExport);
-  }
-  const auto is_control = [](char c) { return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c); };
-  if (std::ranges::any_of(text.substr(0, 1024), is_control)) {
-    return InvalidArgument("this is binary data, such as an HloModuleProto, not HLO text. ",
-                           kExport);
-  }
-  Scanner in(text);
-  if (in.AtEnd() && in.ok()) return InvalidArgument("there is no HLO here: the text is empty");
-  if (in.Accept("#") || in.Accept("\"builtin.module\"") || in.AcceptWord("func.func") ||
-      (in.AcceptWord("module") && text.find("func.func") != text.npos)) {
-    return InvalidArgument("this is StableHLO (MLIR), not HLO text. ", kExport);
-  }
-  return absl::OkStatus();
-}
-
-// An alias as it is written: paths into tuples, which may stop above the leaves.
-struct AliasText {
-  size_t offset = 0;
-  Dims result_path;
-  int64_t operand = 0;
-  Dims operand_path;
-};
-
 class Parser {
  public:
   explicit Parser(std::string_view text) : in_(text) {}
@@ -63,7 +33,7 @@ class Parser {
     if (in_.AcceptWord("HloModule")) ReadHeader();
     Computation* last = nullptr;
     while (!in_.AtEnd()) {
-      if (!ReadFrameTable()) last = ReadComputation();
+      if (!metadata_.ReadFrameTable()) last = ReadComputation();
     }
     if (last == nullptr) in_.FailExpected("a computation");
     CHORUS_RETURN_IF_ERROR(in_.status());
@@ -106,9 +76,9 @@ class Parser {
       } else if (name == "num_partitions") {
         config.num_partitions = in_.Integer();
       } else if (name == "input_output_alias") {
-        aliases_ = ReadAliases(/*with_results=*/true);
+        aliases_ = alias_reader_.Read(/*with_results=*/true);
       } else if (name == "buffer_donor") {
-        donors_ = ReadAliases(/*with_results=*/false);
+        donors_ = alias_reader_.Read(/*with_results=*/false);
       } else {
         return false;
       }
@@ -117,143 +87,14 @@ class Parser {
     ReadAttributes(read, [&]() -> auto& { return config.other; });
   }
 
-  std::vector<AliasText> ReadAliases(bool with_results) {
-    std::vector<AliasText> aliases;
-    in_.List("{}", [&] {
-      AliasText& alias = aliases.emplace_back(AliasText{in_.Offset()});
-      if (with_results) {
-        alias.result_path = in_.Integers();
-        in_.Expect(":");
-      }
-      in_.Expect("(");
-      alias.operand = in_.Integer();
-      in_.Expect(",");
-      alias.operand_path = in_.Integers();
-      if (in_.Accept(",")) in_.Name("may-alias or must-alias");
-      in_.Expect(")");
-    });
-    return aliases;
-  }
-
-  // The first leaf under `path`, and their number.
-  std::pair<int64_t, int64_t> LeavesAt(const Shape& shape, const Dims& path, size_t offset) {
-    const Shape* at = &shape;
-    int64_t first = 0;
-    for (const int64_t index : path) {
-      const std::vector<Shape>& elements = at->elements();
-      if (index < 0 || index >= std::ssize(elements)) {
-        in_.FailAt(offset, Cat(shape.ToString(), " has no element ", Braced(path)));
-        return {0, 0};
-      }
-      Dims& offsets = leaf_offsets_[&elements];
-      for (int64_t i = std::ssize(offsets); i <= index; ++i)
-        offsets.push_back(i == 0 ? 0 : offsets.back() + elements[i - 1].leaf_count());
-      first += offsets[index];
-      at = &elements[index];
-    }
-    return {first, at->leaf_count()};
-  }
-
-  std::vector<LeafAlias> Resolve(const std::vector<AliasText>& aliases, const Shape* result,
-                                 const std::vector<Instruction*>& operands) {
-    std::vector<LeafAlias> leaves;
-    int64_t available = 0;
-    for (const Instruction* operand : operands) available += operand->shape().leaf_count();
-    for (const AliasText& alias : aliases) {
-      if (alias.operand < 0 || alias.operand >= std::ssize(operands)) {
-        in_.FailAt(alias.offset, Cat("there is no argument ", alias.operand, " to alias"));
-      }
-      if (!in_.ok()) break;
-      const auto [from, count] =
-          LeavesAt(operands[alias.operand]->shape(), alias.operand_path, alias.offset);
-      const auto [to, result_count] =
-          result ? LeavesAt(*result, alias.result_path, alias.offset) : std::pair(from, count);
-      if (count != result_count) in_.FailAt(alias.offset, "the aliased shapes differ");
-      if (count > available - std::ssize(leaves)) {
-        in_.FailAt(alias.offset, "an argument is aliased twice");
-      }
-      for (int64_t i = 0; i < count && in_.ok(); ++i) {
-        leaves.push_back({to + i, alias.operand, from + i});
-      }
-    }
-    return leaves;
-  }
-
   void ResolveDonations() {
     const Computation& entry = *module_->entry();
     ModuleConfig& config = module_->mutable_config();
-    config.input_output_alias = Resolve(aliases_, &entry.root()->shape(), entry.parameters());
-    for (const LeafAlias& donor : Resolve(donors_, nullptr, entry.parameters())) {
+    config.input_output_alias =
+        alias_reader_.Resolve(aliases_, &entry.root()->shape(), entry.parameters());
+    for (const LeafAlias& donor : alias_reader_.Resolve(donors_, nullptr, entry.parameters())) {
       config.buffer_donor.push_back({donor.operand, donor.operand_leaf});
     }
-  }
-
-  // Reads "{key=value key=value}", skipping the values that `read` returns false for.
-  void ReadRecord(absl::FunctionRef<bool(std::string_view)> read) {
-    in_.Expect("{");
-    while (in_.ok() && !in_.Accept("}")) {
-      const std::string_view key = in_.Name("a field or '}'");
-      in_.Expect("=");
-      if (!read(key)) in_.RawValue();
-      in_.Accept(",");
-    }
-  }
-
-  bool ReadFrameTable() {
-    const size_t start = in_.Offset();
-    const std::string_view table = in_.Word();
-    const bool names = table == "FileNames" || table == "FunctionNames";
-    if ((!names && table != "FileLocations" && table != "StackFrames") || in_.Peek() == '{' ||
-        in_.Peek() == '(') {
-      in_.Rewind(start);
-      return false;
-    }
-    while (absl::ascii_isdigit(in_.Peek())) {
-      const int64_t id = in_.Integer();
-      if (names) {
-        std::string name = in_.String();
-        if (table == "FileNames") files_[id] = std::move(name);
-        continue;
-      }
-      Location location;
-      ReadRecord([&](std::string_view key) {
-        if (key == "file_name_id") {
-          location.file = in_.Integer();
-        } else if (key == "line") {
-          location.line = in_.Integer();
-        } else if (key == "file_location_id") {
-          location = locations_[in_.Integer()];
-        } else {
-          return false;
-        }
-        return true;
-      });
-      (table == "StackFrames" ? frames_ : locations_)[id] = location;
-    }
-    return true;
-  }
-
-  Metadata ReadMetadata() {
-    Metadata metadata;
-    ReadRecord([&](std::string_view key) {
-      if (key == "op_name") {
-        metadata.op_name = in_.String();
-      } else if (key == "source_file") {
-        metadata.source_file = in_.String();
-      } else if (key == "source_line") {
-        metadata.source_line = in_.Integer();
-      } else if (key == "stack_frame_id") {
-        if (const Location frame = frames_[in_.Integer()]; frame.file != 0) {
-          constexpr size_t kMaxPath = 4096;
-          metadata.source_file = files_[frame.file].substr(0, kMaxPath);
-          metadata.source_line = frame.line;
-        }
-      } else {
-        return false;
-      }
-      return true;
-    });
-    return metadata;
   }
 
   Computation* ReadComputation() {
@@ -367,7 +208,7 @@ class Parser {
 
   bool ReadInstructionAttribute(std::string_view name, Instruction& instruction) {
     if (name == "metadata") {
-      instruction.set_metadata(ReadMetadata());
+      instruction.set_metadata(metadata_.Read());
     } else if (name == "index" && instruction.opcode() == Opcode::kGetTupleElement) {
       instruction.set_tuple_index(in_.Integer());
     } else if (name == "control-predecessors") {
@@ -375,8 +216,8 @@ class Parser {
         if (Instruction* before = ReadOperand()) instruction.AddControlPredecessor(before);
       });
     } else if (name == "output_to_operand_aliasing") {
-      instruction.mutable_attributes().aliasing =
-          Resolve(ReadAliases(true), &instruction.shape(), instruction.operands());
+      instruction.mutable_attributes().aliasing = alias_reader_.Resolve(
+          alias_reader_.Read(/*with_results=*/true), &instruction.shape(), instruction.operands());
     } else {
       return ReadCallees(name, instruction) ||
              ReadAttribute(in_, instruction.opcode(), name, instruction.mutable_attributes());
@@ -442,22 +283,16 @@ class Parser {
     return instruction;
   }
 
-  struct Location {
-    int64_t file = 0, line = 0;
-  };
-
   Scanner in_;
+  AliasReader alias_reader_{in_};
+  MetadataReader metadata_{in_};
   std::unique_ptr<Module> module_ = std::make_unique<Module>();
   ByName<Computation> computations_;
   ByName<Instruction> instructions_;     // Of the computation being read.
   std::vector<std::string_view> given_;  // The attributes of the line being read.
   std::vector<AliasText> aliases_, donors_;
-  // For the tuples that aliases name, the first leaf of each element.
-  std::unordered_map<const std::vector<Shape>*, Dims> leaf_offsets_;
   std::unordered_map<Opcode, std::vector<const Instruction*>> recent_;
   int64_t group_bytes_ = 0;
-  std::unordered_map<int64_t, std::string> files_;
-  std::unordered_map<int64_t, Location> locations_, frames_;
 };
 
 }  // namespace
