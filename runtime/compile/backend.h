@@ -16,6 +16,9 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  /// Whether MakeStep takes the calls of passes/factorizations.h.
+  virtual bool has_factorizations() const { return false; }
+
   /// Rewrites the simplified module before fusion. It is static and row-major, with no calls.
   virtual absl::Status Lower(hlo::Module& module) = 0;
   virtual FusionOptions fusion_options() const = 0;

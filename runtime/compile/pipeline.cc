@@ -76,7 +76,7 @@ absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend
                                            const Cancellation* cancellation) {
   const Pass passes[] = {
       {"removing dynamic shapes", [&] { return RemoveDynamicShapes(module); }},
-      Infallible("expansion", [&] { Expand(module); }),
+      Infallible("expansion", [&] { Expand(module, backend.has_factorizations()); }),
       {"lowering collectives", [&] { return LowerCollectives(module, replica_count); }},
       Infallible("simplification", [&] { Simplify(module); }),
       Infallible("loop optimisation",

@@ -4,12 +4,14 @@
 
 #include "chorus/runtime/compile/computation_set.h"
 #include "chorus/runtime/compile/host/contractions.h"
+#include "chorus/runtime/compile/host/factorization_step.h"
 #include "chorus/runtime/compile/host/kernel_emitter.h"
 #include "chorus/runtime/compile/host/sort.h"
 #include "chorus/runtime/compile/host/team.h"
 #include "chorus/runtime/compile/host/transpose.h"
 #include "chorus/runtime/compile/host/undilate.h"
 #include "chorus/runtime/compile/host/whole_loop.h"
+#include "chorus/runtime/compile/passes/factorizations.h"
 #include "chorus/runtime/compile/passes/passes.h"
 #include "chorus/runtime/core/status.h"
 
@@ -43,8 +45,7 @@ class KernelStep final : public Step {
       kernel(arrays, 0, 1);
     } else {
       // Every other run goes backwards through each thread's share, and so starts with what the
-      // last
-      // one left in the cache.
+      // last one left in the cache.
       const int share = parts_ / threads_;
       const bool backwards = share > 1 && runs_[frame.device]++ % 2 != 0;
       RunParts(threads_, parts_, [&](int part, int) {
@@ -70,6 +71,8 @@ class HostBackend final : public Backend {
         devices_(options.devices),
         processor_(Processor::Detect()),
         jit_(processor_, std::move(options.cache)) {}
+
+  bool has_factorizations() const override { return true; }
 
   absl::Status Lower(hlo::Module& module) override {
     SplitReductions(module, kReductionParts);
@@ -98,6 +101,7 @@ class HostBackend final : public Backend {
   int64_t ScratchBytes(const Instruction& instruction) override {
     if (IsContraction(instruction))
       return ContractionScratchBytes(instruction, processor_, threads_);
+    if (FactorizationOf(instruction)) return FactorizationScratchBytes(instruction, threads_);
     return IsSort(instruction) ? SortScratchBytes(instruction, threads_) : 0;
   }
 
@@ -113,6 +117,8 @@ class HostBackend final : public Backend {
                                    const plan::Plan& plan) override {
     if (IsContraction(instruction))
       return MakeContractionStep(instruction, plan, processor_, threads_, jit_);
+    if (FactorizationOf(instruction))
+      return MakeFactorizationStep(instruction, plan, processor_, threads_);
     if (IsSort(instruction)) return MakeSortStep(instruction, plan, threads_, jit_);
     if (IsTiledTranspose(instruction))
       return MakeTransposeStep(instruction, plan, processor_, threads_);

@@ -81,11 +81,11 @@ Op ExpandBatchNorm(Op norm) {
   return Binary(kAdd, Binary(kMultiply, centred, spread(scale)), spread(norm->operand(2)));
 }
 
-Op Expanded(Op instruction) {
+Op Expanded(Op instruction, bool has_factorizations) {
   const hlo::Opcode opcode = instruction->opcode();
   if (opcode == kRngBitGenerator) return ExpandRandomBits(instruction);
   if (opcode == kBatchNormInference) return ExpandBatchNorm(instruction);
-  if (IsLinearAlgebra(*instruction)) return ExpandLinearAlgebra(instruction);
+  if (IsLinearAlgebra(*instruction)) return ExpandLinearAlgebra(instruction, has_factorizations);
   if (opcode == kConstant && instruction->literal() != nullptr &&
       (instruction->shape().is_tuple() || IsSubByte(instruction->shape().type()))) {
     return WidenConstant(*instruction->parent(), *instruction->literal());
@@ -98,10 +98,10 @@ Op Expanded(Op instruction) {
 
 }  // namespace
 
-void Expand(hlo::Module& module) {
+void Expand(hlo::Module& module, bool has_factorizations) {
   for (Computation* computation : GlobalComputations(module)) {
     for (const Op instruction : computation->PostOrder())
-      Replace(instruction, Expanded(instruction));
+      Replace(instruction, Expanded(instruction, has_factorizations));
   }
 }
 

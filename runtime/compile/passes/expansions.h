@@ -14,6 +14,6 @@ Op ExpandRandomBits(Op generator);
 /// cholesky, triangular-solve, and the calls to LAPACK that JAX exports for CPUs, if they are known
 /// and well formed.
 bool IsLinearAlgebra(const hlo::Instruction& instruction);
-Op ExpandLinearAlgebra(Op instruction);
+Op ExpandLinearAlgebra(Op instruction, bool has_factorizations);
 
 }  // namespace chorus::compile

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "chorus/runtime/compile/passes/expansions.h"
+#include "chorus/runtime/compile/passes/factorizations.h"
 #include "chorus/runtime/compile/passes/matrices.h"
 #include "chorus/runtime/core/status.h"
 
@@ -13,6 +14,9 @@ namespace {
 using hlo::Dims;
 using hlo::Instruction;
 using enum hlo::Opcode;
+
+// No attribute in a module's text can have this name.
+constexpr std::string_view kFactorization = "host factorization";
 
 // "potrf" for lapack_spotrf_ffi or lapack_dpotrf_ffi.
 std::string_view Routine(const Instruction& call) {
@@ -51,7 +55,7 @@ std::vector<Shape> ExpectedShapes(const Instruction& call, std::string_view rout
   if (routine == "potrf") return {square, a, info};
   if (routine == "getrf") return {a, a, batched({k}, ElementType::kS32), info};
   if (routine == "geqrf") return {a, a, real({k})};
-  if (routine == "orgqr") return {a, real({std::min(last.dims().back(), k)}), a};
+  if (routine == "orgqr" && m >= n) return {a, real({std::min(last.dims().back(), k)}), a};
   if (routine == "syevd") return {square, a, real({n}), info};
   if (routine == "gtsv")
     return {real({m}), real({m}), real({m}), a, real({m}), real({m}), real({m}), a, info};
@@ -60,7 +64,7 @@ std::vector<Shape> ExpectedShapes(const Instruction& call, std::string_view rout
                                                 : real({last.dim(last.rank() - 2), n});
     return {square, b, b};
   }
-  if (routine == "gesdd" && call.shape().leaf_count() == 5) {
+  if ((routine == "gesdd" || routine == "gesvd") && call.shape().leaf_count() == 5) {
     const bool full =
         call.shape().Leaves()[2] == real({m, m}) && call.shape().Leaves()[3] == square;
     return {a, a, real({k}), real({m, full ? m : k}), real({full ? n : k, n}), info};
@@ -91,8 +95,60 @@ Op Solve(Op a, Op b, bool left_side, bool lower, bool transposed, bool unit_diag
 
 Op Factor(Op a, bool lower) { return lower ? Transposed(Cholesky(Transposed(a))) : Cholesky(a); }
 
-// The results, except for a status of zero at the end.
-Ops Compute(const Instruction& instruction, const Ops& x) {
+Ops CallBackend(Factorization kind, const Ops& operands, const std::vector<Dims>& results) {
+  std::vector<Shape> shapes;
+  for (Dims dims : results) {
+    dims.insert(dims.begin(), operands[0]->shape().dim(0));
+    shapes.emplace_back(operands[0]->shape().type(), dims);
+  }
+  const Op call = operands[0]->parent()->Add(
+      kCustomCall, Shape::Tuple(shapes), operands,
+      {.target = "chorus.Factorization",
+       .other = {{std::string(kFactorization), Cat(static_cast<int>(kind))}}});
+  call->set_name("factorization");
+  Ops elements;
+  for (size_t i = 0; i < shapes.size(); ++i) elements.push_back(Element(call, i));
+  return elements;
+}
+
+bool IsResultUsed(const Instruction& call, int64_t index) {
+  return call.is_root() || std::ranges::any_of(call.uses(), [&](const hlo::Use& use) {
+           return use.user->opcode() != kGetTupleElement || use.user->tuple_index() == index;
+         });
+}
+
+Ops QrByBackend(Op a) {
+  const int64_t m = a->shape().dim(1), n = a->shape().dim(2);
+  const Ops qr = CallBackend(Factorization::kQr, {Transposed(a)}, {{n, m}, {std::min(m, n)}});
+  return {Transposed(qr[0]), qr[1]};
+}
+
+Op ReflectorsByBackend(Op factors, Op scales) {
+  const Dims& dims = factors->shape().dims();
+  return Transposed(CallBackend(Factorization::kReflectors, {Transposed(factors), scales},
+                                {{dims[2], dims[1]}})[0]);
+}
+
+Ops EigenByBackend(Op a, bool vectors) {
+  const int64_t n = a->shape().dim(1);
+  const Ops eigen =
+      CallBackend(Factorization::kSymmetricEigen, {Symmetric(a)}, {{n}, {vectors ? n : 0, n}});
+  return {vectors ? Transposed(eigen[1]) : nullptr, eigen[0]};
+}
+
+Ops SingularValuesByBackend(Op a, bool full_matrices, bool vectors) {
+  const bool wide = a->shape().dim(1) < a->shape().dim(2);
+  if (!wide) a = Transposed(a);
+  const int64_t n = a->shape().dim(1), m = a->shape().dim(2);
+  const int64_t left = full_matrices ? m : n;
+  const Ops svd = CallBackend(Factorization::kSingularValues, {a},
+                              {{n}, {vectors ? left : 0, m}, {vectors ? n : 0, n}});
+  if (!vectors) return {svd[0]};
+  return {svd[0], Transposed(svd[wide ? 2 : 1]), svd[wide ? 1 : 2]};
+}
+
+// The results. Those that are null or left out, such as a status, are zero.
+Ops Compute(const Instruction& instruction, const Ops& x, bool by_backend) {
   const hlo::Attributes& attributes = instruction.attributes();
   if (instruction.opcode() == kCholesky) return {Factor(x[0], attributes.lower)};
   if (instruction.opcode() == kTriangularSolve) {
@@ -112,13 +168,21 @@ Ops Compute(const Instruction& instruction, const Ops& x) {
                   Option(instruction, "trans_x") != 'N', Option(instruction, "diag") == 'U')};
   }
   if (routine == "getrf") return FactorLu(x[0]);
-  if (routine == "geqrf") return FactorQr(x[0]);
-  if (routine == "orgqr") return {MultiplyReflectors(x[0], x[1], x[0]->shape().dim(2))};
-  if (routine == "syevd") return SymmetricEigen(lower ? x[0] : Transposed(x[0]));
+  if (routine == "geqrf") return by_backend ? QrByBackend(x[0]) : FactorQr(x[0]);
+  if (routine == "orgqr") {
+    return {by_backend ? ReflectorsByBackend(x[0], x[1])
+                       : MultiplyReflectors(x[0], x[1], x[0]->shape().dim(2))};
+  }
+  if (routine == "syevd") {
+    const Op a = lower ? x[0] : Transposed(x[0]);
+    return by_backend ? EigenByBackend(a, IsResultUsed(instruction, 0)) : SymmetricEigen(a);
+  }
   if (routine == "gtsv") return {x[0], x[1], x[2], SolveTridiagonal(x[0], x[1], x[2], x[3])};
   const std::vector<Shape>& results = instruction.shape().elements();
   const auto is_square = [](const Shape& s) { return s.dim(s.rank() - 2) == s.dims().back(); };
-  Ops all = SingularValues(x[0], is_square(results[2]) && is_square(results[3]));
+  const bool full = is_square(results[2]) && is_square(results[3]);
+  const bool vectors = IsResultUsed(instruction, 2) || IsResultUsed(instruction, 3);
+  Ops all = by_backend ? SingularValuesByBackend(x[0], full, vectors) : SingularValues(x[0], full);
   all.insert(all.begin(), x[0]);
   return all;
 }
@@ -140,13 +204,20 @@ bool IsLinearAlgebra(const Instruction& instruction) {
   return instruction.operand_count() == operands && shapes == ExpectedShapes(instruction, routine);
 }
 
-Op ExpandLinearAlgebra(Op instruction) {
+std::optional<Factorization> FactorizationOf(const Instruction& instruction) {
+  const std::string_view kind = hlo::Find(instruction.attributes().other, kFactorization);
+  if (kind.empty()) return std::nullopt;
+  return static_cast<Factorization>(kind[0] - '0');
+}
+
+Op ExpandLinearAlgebra(Op instruction, bool has_factorizations) {
   hlo::Computation& computation = *instruction->parent();
   const Shape& matrix = instruction->operand(Routine(*instruction) == "gtsv" ? 3 : 0)->shape();
   Ops operands;
   for (const Op operand : instruction->operands())
     operands.push_back(Batched(operand, matrix.rank() - 2));
-  Ops results = matrix.element_count() == 0 ? Ops() : Compute(*instruction, operands);
+  Ops results =
+      matrix.element_count() == 0 ? Ops() : Compute(*instruction, operands, has_factorizations);
   const std::vector<Shape> leaves = instruction->shape().Leaves();
   results.resize(leaves.size());
   for (size_t i = 0; i < leaves.size(); ++i) {

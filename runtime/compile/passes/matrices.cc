@@ -28,6 +28,12 @@ Op Zeros(Op like, const Dims& dims) {
 }
 Op Positions(Op x, int dim) { return Iota(*x->parent(), x->shape().WithType(kIndex), dim); }
 Op Sum(Op x, const Dims& dims) { return Reduce(kAdd, x, Zeros(x, {}), dims); }
+// The largest magnitude, but never zero.
+Op Largest(Op x, const Dims& dims) {
+  const ElementType type = x->shape().type();
+  const Op least = Scalar(*x->parent(), type, type == ElementType::kF64 ? 1e-300 : 1e-36);
+  return Reduce(kMaximum, Unary(kAbs, x), least, dims);
+}
 Op Identity(Op like) {
   return ConvertTo(Compare(kEq, Positions(like, 1), Positions(like, 2)), like->shape().type());
 }
@@ -221,8 +227,7 @@ Op OrthogonalizingRotation(Op rows) {
   const int64_t batch = Size(rows, 0), n = Size(rows, 1), length = Size(rows, 2),
                 pairs = (n + 1) / 2;
   // Scaled so that no square overflows, and with the rotation so far beside each row.
-  const Op largest = Reduce(kMaximum, Unary(kAbs, rows),
-                            Scalar(*rows->parent(), rows->shape().type(), 1e-30), {1, 2});
+  const Op largest = Largest(rows, {1, 2});
   Op all =
       Concatenate({Divide(rows, PerBatch(largest, rows)), Identity(Zeros(rows, {batch, n, n}))}, 2);
   all = Concatenate({all, Zeros(rows, {batch, 2 * pairs - n, length + n})}, 1);
@@ -247,6 +252,10 @@ Op OrthogonalizingRotation(Op rows) {
 }  // namespace
 
 Op Transposed(Op matrix) { return Transpose(matrix, {0, 2, 1}); }
+Op Symmetric(Op a) {
+  return Where(Compare(kGe, Positions(a, 1), Positions(a, 2)), a, Transposed(a));
+}
+
 Op Cholesky(Op a) { return CholeskyInBlocks(a, BlockSize(a)); }
 Op SolveLower(Op a, Op b, bool unit_diagonal) {
   return SolveInBlocks(a, b, unit_diagonal, BlockSize(a));
@@ -278,8 +287,11 @@ Ops FactorLu(Op a) {
 
 Ops FactorQr(Op a) {
   const int64_t steps = std::min(Size(a, 1), Size(a, 2));
+  // Scaling a column keeps its squares in range, and changes only that column of R.
+  const Op unit = PerColumn(Largest(a, {1}), a);
   const Ops end = CountedLoop(
-      steps, {Transposed(a), Zeros(a, {Size(a, 0), steps})}, [](Op j, const Ops& s) -> Ops {
+      steps, {Transposed(Divide(a, unit)), Zeros(a, {Size(a, 0), steps})},
+      [](Op j, const Ops& s) -> Ops {
         const Op column = At(s[0], 1, j), position = Positions(column, 1),
                  below = Compare(kGt, position, j);
         const Op head = At(column, 1, j), tail = Sum(Keep(below, Multiply(column, column)), {1});
@@ -294,7 +306,9 @@ Ops FactorQr(Op a) {
                               Reflect(s[0], Reflector(scaled, j), scale), s[0]);
         return {SetRow(rest, j, stored), SetRow(s[1], j, scale)};
       });
-  return {Transposed(end[0]), end[1]};
+  const Op factors = Transposed(end[0]);
+  return {Where(Compare(kLe, Positions(a, 1), Positions(a, 2)), Multiply(factors, unit), factors),
+          end[1]};
 }
 
 Op MultiplyReflectors(Op factors, Op scales, int64_t columns) {
@@ -309,7 +323,7 @@ Op MultiplyReflectors(Op factors, Op scales, int64_t columns) {
 }
 
 Ops SymmetricEigen(Op a) {
-  a = Where(Compare(kGe, Positions(a, 1), Positions(a, 2)), a, Transposed(a));
+  a = Symmetric(a);
   // Once no eigenvalue is negative, the singular vectors are the eigenvectors.
   const Op radii = Sum(Unary(kAbs, a), {2});
   const Op shift = Reduce(kMaximum, radii, Zeros(a, {}), {1});
@@ -323,13 +337,16 @@ Ops SingularValues(Op a, bool full_matrices) {
     const Ops tall = SingularValues(Transposed(a), full_matrices);
     return {tall[0], Transposed(tall[2]), Transposed(tall[1])};
   }
+  const Op unit = Largest(a, {1, 2});
+  a = Divide(a, PerBatch(unit, a));
   const Op unsorted = OrthogonalizingRotation(Transposed(a)), scaled = Dot(unsorted, 2, a, 2);
   const Ops sorted = SortedWithPositions(Unary(kSqrt, Sum(Multiply(scaled, scaled), {2})), kGt);
   // QR normalises the left vectors, and completes them where a singular value is zero.
   const Ops qr = FactorQr(Transposed(TakeRows(scaled, sorted[1])));
   const Op signs = Sum(Multiply(qr[0], Identity(qr[0])), {1}),
            right = TakeRows(unsorted, sorted[1]);
-  return {sorted[0], MultiplyReflectors(qr[0], qr[1], Size(a, full_matrices ? 1 : 2)),
+  return {Multiply(sorted[0], PerBatch(unit, sorted[0])),
+          MultiplyReflectors(qr[0], qr[1], Size(a, full_matrices ? 1 : 2)),
           WithSignOf(PerRow(signs, right), right)};
 }
 

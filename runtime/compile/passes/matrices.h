@@ -8,6 +8,8 @@
 namespace chorus::compile {
 
 Op Transposed(Op matrix);
+/// The symmetric matrix with the lower triangle of `a`.
+Op Symmetric(Op a);
 
 /// The upper triangular U with U'U = a, from the upper triangle of `a`. NaN if there is none.
 Op Cholesky(Op a);

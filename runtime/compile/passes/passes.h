@@ -24,8 +24,9 @@ absl::Status CheckSupport(const hlo::Module& module, const KernelRegistry* kerne
 // Then RemoveDynamicShapes, in dynamic_shapes.h.
 
 /// Writes in simpler HLO what the emitter does not define, such as random bits, and widens packed
-/// integers around whatever cannot address them.
-void Expand(hlo::Module& module);
+/// integers around whatever cannot address them. If the back end `has_factorizations`, those of
+/// factorizations.h are left to it.
+void Expand(hlo::Module& module, bool has_factorizations);
 
 /// Leaves collectives that have explicit groups and divide their arrays along the first dimension.
 /// InvalidArgument if they contradict `replica_count`.
