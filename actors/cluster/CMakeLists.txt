@@ -6,8 +6,8 @@ chorus_library(cluster
           protocol.cc pusher.cc tls.cc worker_server.cc worker_session.cc
   HEADERS cluster.h
   PUBLIC chorus::actors
-  PRIVATE chorus::gloo_collectives chorus::host chorus::transfer chorus::caf_openssl chorus::caf_io
-          ${OPENSSL_SSL_LIBRARY} ${OPENSSL_CRYPTO_LIBRARY})
+  PRIVATE chorus::cuda chorus::gloo_collectives chorus::host chorus::transfer chorus::caf_openssl
+          chorus::caf_io ${OPENSSL_SSL_LIBRARY} ${OPENSSL_CRYPTO_LIBRARY})
 target_include_directories(chorus_cluster SYSTEM PRIVATE ${OPENSSL_INCLUDE_DIR})
 # A request's time goes on the network, and full optimisation would double this target's build.
 target_compile_options(chorus_cluster PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)

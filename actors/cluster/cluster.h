@@ -4,6 +4,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -22,8 +23,9 @@ struct WorkerOptions {
   /// Any address but loopback needs one of these two. Whoever connects can run programs here.
   TlsFiles tls;
   bool insecure = false;
-  /// For collectives, which are neither encrypted nor authenticated. By default they use the
-  /// address that the worker is reached at.
+  /// The network interface, such as "eth1", for collectives, which are neither encrypted nor
+  /// authenticated. By default they use the address that the worker is reached at. NCCL does not
+  /// follow this, but NCCL_SOCKET_IFNAME in the environment.
   std::string interface;
 
   /// As in RuntimeOptions. Kernels are named by the application, and never sent.
@@ -32,6 +34,10 @@ struct WorkerOptions {
   /// For each runtime. 0 leaves it to that runtime, or else divides the cores among its replicas
   /// on this machine.
   int host_threads = 0;
+
+  /// Hears what an operator should know and no request reports, such as why NCCL is not used. The
+  /// text is for people. Called on any of the worker's threads, which it must not block.
+  std::function<void(const std::string&)> on_warning;
 };
 
 /// Serves this machine's devices, on threads of its own, to any number of runtimes. Everything

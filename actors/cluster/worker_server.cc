@@ -79,6 +79,7 @@ absl::StatusOr<std::unique_ptr<WorkerServer>> StartServer(WorkerOptions options)
     CHORUS_RETURN_IF_ERROR(mesh::OpenDevice("", options.interface).status());
   CHORUS_ASSIGN_OR_RETURN(std::unique_ptr<Network> network, Network::Start(options.tls));
   IgnoreBrokenPipes();
+  if (!options.on_warning) options.on_warning = [](const std::string& /*warning*/) {};
   auto server = std::make_unique<Server>(std::move(options), std::move(network));
   CHORUS_RETURN_IF_ERROR(server->Listen(address));
   return server;

@@ -10,6 +10,7 @@
 #include "chorus/actors/support/fleet.h"
 #include "chorus/runtime/collective/gloo/gloo_collectives.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/cuda/nccl_fabric.h"
 #include "chorus/runtime/host/machine.h"
 
 namespace chorus::cluster {
@@ -128,12 +129,14 @@ void Serve(Feed& feed, Message& message, const Caller& caller, ReplyPtr reply) {
 class Session final : public LinkListener {
  public:
   Session(Link link, std::shared_ptr<Fleet> fleet, Endpoints endpoints,
-          std::shared_ptr<GlooCollectives> collectives, std::shared_ptr<Worker> closer)
+          std::shared_ptr<GlooCollectives> collectives, std::shared_ptr<Worker> closer,
+          std::function<void(const std::string&)> warn)
       : link_(std::move(link)),
         fleet_(std::move(fleet)),
         endpoints_(std::move(endpoints)),
         collectives_(std::move(collectives)),
-        closer_(std::move(closer)) {
+        closer_(std::move(closer)),
+        warn_(std::move(warn)) {
     for (const std::unique_ptr<Replica>& replica : fleet_->replicas) {
       pushers_.push_back(
           std::make_shared<Pusher>(link_, *replica, endpoints_.outfeeds[replica->index()]));
@@ -153,7 +156,10 @@ class Session final : public LinkListener {
     return std::visit([&](auto& content) { return On(content); }, message);
   }
 
-  void OnClosed(const absl::Status& /*cause*/) override {}
+  // An application that has merely gone is no news.
+  void OnClosed(const absl::Status& cause) override {
+    if (!absl::IsUnavailable(cause)) warn_(Cat("dropped an application: ", cause.message()));
+  }
 
  private:
   absl::Status On(Call& call) {
@@ -271,6 +277,7 @@ class Session final : public LinkListener {
   // Null if this worker has all the replicas, which then use their platform's.
   std::shared_ptr<GlooCollectives> collectives_;
   const std::shared_ptr<Worker> closer_;
+  const std::function<void(const std::string&)> warn_;
   std::vector<std::shared_ptr<Pusher>> pushers_;
   std::unordered_map<uint64_t, std::weak_ptr<OpenCall>> calls_;
   size_t next_sweep_ = 0;
@@ -301,6 +308,34 @@ RuntimeOptions OptionsFor(const WorkerOptions& own, const Hello& hello) {
                                                      : fair_share};
 }
 
+absl::StatusOr<std::shared_ptr<GlooCollectives>> MakeCollectives(const Fleet& fleet,
+                                                                 const WorkerOptions& options,
+                                                                 const std::string& host,
+                                                                 const Link& link) {
+  GlooCollectives::Options mesh = {
+      .host = host,
+      .interface = options.interface,
+      .replica_count = fleet.numbering.total,
+      .notify = [link](PeerNotice notice) { Tell(link, std::move(notice)); }};
+  for (const std::unique_ptr<Replica>& replica : fleet.replicas) {
+    GlooCollectives::Member& member =
+        mesh.members.emplace_back(GlooCollectives::Member{replica->number(), replica->executor()});
+    if (member.executor->info().platform != "cuda") continue;
+    const auto on_fallback = [warn = options.on_warning,
+                              number = member.replica](const absl::Status& cause) {
+      warn(Cat("collectives of replica ", number,
+               " go through the host instead of NCCL: ", cause.message()));
+    };
+    absl::StatusOr<std::unique_ptr<Fabric>> fabric = MakeNcclFabric(*member.executor, on_fallback);
+    if (fabric.ok()) {
+      member.fabric = *std::move(fabric);
+    } else {
+      on_fallback(fabric.status());
+    }
+  }
+  return GlooCollectives::Create(mesh);
+}
+
 }  // namespace
 
 absl::Status OpenSession(caf::actor_system& system, const WorkerOptions& options,
@@ -312,23 +347,19 @@ absl::Status OpenSession(caf::actor_system& system, const WorkerOptions& options
     return InvalidArgument("there is no worker ", hello.worker, " of ", hello.workers, " for ",
                            hello.replicas, " replicas");
   }
-  std::shared_ptr<GlooCollectives> collectives;
-  if (hello.workers > 1) {
-    GlooCollectives::Options mesh = {
-        .host = host,
-        .interface = options.interface,
-        .replica_count = hello.replicas,
-        .notify = [link](PeerNotice notice) { Tell(link, std::move(notice)); }};
-    for (int replica = hello.worker; replica < hello.replicas; replica += hello.workers)
-      mesh.replicas.push_back(replica);
-    CHORUS_ASSIGN_OR_RETURN(collectives, GlooCollectives::Create(mesh));
-  }
   CHORUS_ASSIGN_OR_RETURN(
       const std::shared_ptr<Fleet> fleet,
       Fleet::Create(OptionsFor(options, hello),
                     {.numbering = {hello.worker, hello.workers, hello.replicas}}));
+  absl::StatusOr<std::shared_ptr<GlooCollectives>> collectives = nullptr;
+  if (hello.workers > 1) collectives = MakeCollectives(*fleet, options, host, link);
+  if (!collectives.ok()) {
+    fleet->Stop();
+    return collectives.status();
+  }
   link.Listen(std::make_shared<Session>(link, fleet, SpawnService(system, fleet),
-                                        std::move(collectives), std::move(closer)));
+                                        *std::move(collectives), std::move(closer),
+                                        options.on_warning));
   return absl::OkStatus();
 }
 

@@ -2,6 +2,7 @@
 
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/cuda/cuda_platform.h"
+#include "chorus/runtime/cuda/nccl_fabric.h"
 
 namespace chorus {
 namespace {
@@ -27,6 +28,10 @@ class AbsentPlatform final : public Platform {
 }  // namespace
 
 std::unique_ptr<Platform> MakeCudaPlatform() { return std::make_unique<AbsentPlatform>(); }
+
+absl::StatusOr<std::unique_ptr<Fabric>> MakeNcclFabric(const Executor&, FallbackObserver) {
+  return NotBuilt();
+}
 
 PumpedCudaPlatform MakePumpedCudaPlatform() {
   return {MakeCudaPlatform(), [] { return false; }};

@@ -31,18 +31,10 @@ absl::Status Meet(
     Rendezvous& rendezvous, int replica, const Offer& offer,
     absl::FunctionRef<void(const Rendezvous::Meeting&, std::span<const CollectiveCall* const>)>
         work) {
-  static constexpr const char* kNames[] = {"all-reduce", "reduce-scatter", "all-gather",
-                                           "all-to-all", "collective-permute"};
   const CollectiveCall& call = *offer.call;
   // Members that disagree on anything here could take different paths, or overrun each other.
-  uint64_t fingerprint = static_cast<uint64_t>(call.reduction) * 2 + (offer.ready != nullptr);
-  const auto mix = [&](uint64_t value) { fingerprint = fingerprint * 1000003 + value; };
-  for (const ReduceBuffer& buffer : call.buffers) {
-    mix(buffer.input.size);
-    mix(static_cast<uint64_t>(buffer.type));
-  }
-  for (const auto& [source, target] : call.pairs) mix(source * 65536 + target);
-  return rendezvous.Meet(replica, call.group, kNames[call.kind], fingerprint, &offer,
+  const uint64_t fingerprint = call.Fingerprint() + (offer.ready != nullptr ? 1 : 0);
+  return rendezvous.Meet(replica, call.group, call.name(), fingerprint, &offer,
                          [&](const Rendezvous::Meeting& meeting) {
                            PerMember<const CollectiveCall*> calls;
                            for (int member = 0; member < meeting.size(); ++member) {
@@ -148,7 +140,7 @@ absl::StatusOr<bool> CollectiveMember::IssueOnNccl(Link& link, Calls calls,
     CHORUS_RETURN_IF_ERROR(cancellation.status());
     if (link.clique == nullptr) return false;
   }
-  CHORUS_RETURN_IF_ERROR(link.clique->Issue(calls));
+  CHORUS_RETURN_IF_ERROR(link.clique->Issue(calls, nullptr));
   for (const CollectiveCall* call : calls) {
     if (const absl::Status status = AbortOnLoss(link.clique, *call->queue); !status.ok()) {
       link.clique->Abort();

@@ -6,8 +6,8 @@
 #include <memory>
 #include <vector>
 
+#include "chorus/runtime/collective/collective_call.h"
 #include "chorus/runtime/collective/rendezvous.h"
-#include "chorus/runtime/cuda/collective_call.h"
 #include "chorus/runtime/cuda/cuda_queue.h"
 #include "chorus/runtime/cuda/nccl_clique.h"
 #include "chorus/runtime/cuda/reduce_kernels.h"

@@ -1,8 +1,6 @@
 #include "chorus/runtime/cuda/cuda_collectives.h"
 
-#include <algorithm>
 #include <map>
-#include <numeric>
 #include <utility>
 
 #include "chorus/runtime/core/status.h"
@@ -14,72 +12,24 @@ namespace {
 
 using Members = std::vector<std::unique_ptr<CollectiveMember>>;
 
-/// Checks each call, and hands it to the replica's member.
-class CudaCommunicator final : public Communicator {
+/// Hands each call to the replica's member.
+class CudaCommunicator final : public CallCommunicator {
  public:
   CudaCommunicator(int replica, const Members& members, Rendezvous& rendezvous,
                    const Cancellation& cancellation)
-      : replica_(replica),
+      : CallCommunicator(replica, static_cast<int>(members.size())),
         members_(members),
         rendezvous_(rendezvous),
         cancellation_(cancellation) {}
 
-  absl::Status AllReduce(CommandQueue& queue, ReplicaGroup group, Reduction reduction,
-                         std::span<const ReduceBuffer> buffers) override {
-    return Run({CollectiveCall::kAllReduce, &queue, group, buffers, reduction});
-  }
-
-  absl::Status ReduceScatter(CommandQueue& queue, ReplicaGroup group, Reduction reduction,
-                             const ReduceBuffer& buffer) override {
-    return Run({CollectiveCall::kReduceScatter, &queue, group, {&buffer, 1}, reduction});
-  }
-
-  absl::Status AllGather(CommandQueue& queue, ReplicaGroup group, DeviceMemory input,
-                         DeviceMemory output) override {
-    const ReduceBuffer bytes = {ElementType::kU8, input, output};
-    return Run({CollectiveCall::kAllGather, &queue, group, {&bytes, 1}});
-  }
-
-  absl::Status AllToAll(CommandQueue& queue, ReplicaGroup group, DeviceMemory input,
-                        DeviceMemory output) override {
-    const ReduceBuffer bytes = {ElementType::kU8, input, output};
-    return Run({CollectiveCall::kAllToAll, &queue, group, {&bytes, 1}});
-  }
-
-  absl::Status Permute(CommandQueue& queue, std::span<const std::pair<int, int>> pairs,
-                       DeviceMemory input, DeviceMemory output) override {
-    for (const auto& [source, target] : pairs) {
-      CHORUS_RETURN_IF_ERROR(CheckReplica(source));
-      CHORUS_RETURN_IF_ERROR(CheckReplica(target));
-    }
-    if (std::ranges::count(pairs, replica_, &std::pair<int, int>::second) == 0) {
-      CHORUS_RETURN_IF_ERROR(queue.Fill(output, 0));
-    }
-    std::vector<int> everyone(members_.size());
-    std::iota(everyone.begin(), everyone.end(), 0);
-    const ReduceBuffer bytes = {ElementType::kU8, input, output};
-    return Run({CollectiveCall::kPermute, &queue, everyone, {&bytes, 1}, Reduction::kSum, pairs});
-  }
-
  private:
-  absl::Status CheckReplica(int replica) const {
-    if (replica >= 0 && replica < std::ssize(members_)) return absl::OkStatus();
-    return InvalidArgument("a collective names replica ", replica, ", but there are ",
-                           members_.size());
-  }
-
-  absl::Status Run(const CollectiveCall& call) {
-    for (const int member : call.group) CHORUS_RETURN_IF_ERROR(CheckReplica(member));
-    if (std::ranges::count(call.group, replica_) == 0) {
-      return InvalidArgument("replica ", replica_, " is in no group of a collective");
-    }
+  absl::Status Run(const CollectiveCall& call) override {
     for (const ReduceBuffer& buffer : call.buffers) {
       CHORUS_RETURN_IF_ERROR(ReduceKernels::Check(buffer.type, call.reduction));
     }
-    return members_[replica_]->Run(call, rendezvous_, cancellation_);
+    return members_[replica()]->Run(call, rendezvous_, cancellation_);
   }
 
-  const int replica_;
   const Members& members_;
   Rendezvous& rendezvous_;
   const Cancellation& cancellation_;

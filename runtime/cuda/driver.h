@@ -16,6 +16,7 @@
   X(DeviceGet, 2000)                    \
   X(DeviceGetCount, 2000)               \
   X(DeviceGetName, 2000)                \
+  X(DeviceGetUuid, 11040)               \
   X(DeviceTotalMem, 3020)               \
   X(DeviceGetAttribute, 2000)           \
   X(DeviceCanAccessPeer, 4000)          \

@@ -16,14 +16,13 @@
 namespace chorus::cuda {
 namespace {
 
-/// For NCCL's work on the host: connecting, queueing and closing. Kernels have no deadline.
-constexpr absl::Duration kDeadline = absl::Minutes(2);
+static_assert(sizeof(ncclUniqueId) == NcclClique::kIdBytes);
 
 // clang-format off
 #define CHORUS_NCCL_FUNCTIONS(X)                                                                   \
   X(GetErrorString) X(GetUniqueId) X(CommInitRankConfig) X(CommGetAsyncError) X(CommFinalize)      \
   X(CommDestroy) X(CommAbort) X(GroupStart) X(GroupEnd) X(AllReduce) X(ReduceScatter)              \
-  X(AllGather) X(Send) X(Recv)
+  X(AllGather) X(Send) X(Recv) X(GetLastError)
 // clang-format on
 
 struct Nccl {
@@ -39,7 +38,10 @@ struct Nccl {
 
   absl::Status Check(ncclResult_t result) const {
     if (result == ncclSuccess || result == ncclInProgress) return absl::OkStatus();
-    return Internal("NCCL failed: ", GetErrorString(result));
+    const std::string_view detail = GetLastError(nullptr);
+    const bool outside = result == ncclRemoteError || result == ncclSystemError;
+    return {outside ? absl::StatusCode::kUnavailable : absl::StatusCode::kInternal,
+            Cat("NCCL failed: ", GetErrorString(result), detail.empty() ? "" : ": ", detail)};
   }
 
 #define CHORUS_DECLARE(name) decltype(&nccl##name) name = nullptr;
@@ -75,11 +77,21 @@ std::optional<Operation> OperationFor(ElementType type, Reduction reduction) {
 
 class Clique final : public NcclClique {
  public:
-  Clique(Nccl nccl, std::vector<std::shared_ptr<Context>> contexts)
-      : nccl_(nccl), contexts_(std::move(contexts)), communicators_(contexts_.size()) {}
+  /// `contexts` are those of the ranks from `first`, of `size` in all.
+  Clique(Nccl nccl, std::vector<std::shared_ptr<Context>> contexts, int first, int size)
+      : nccl_(nccl),
+        contexts_(std::move(contexts)),
+        first_(first),
+        size_(size),
+        communicators_(contexts_.size()) {}
 
   ~Clique() override {
     if (aborted()) return;
+    // Finalizing waits for every rank, and those of other processes may be gone.
+    if (!whole()) {
+      AbortNow();
+      return;
+    }
     absl::Status status = Grouped([&](size_t rank) {
       CHORUS_RETURN_IF_ERROR(contexts_[rank]->health());
       return nccl_.Check(nccl_.CommFinalize(communicators_[rank]));
@@ -92,36 +104,46 @@ class Clique final : public NcclClique {
     for (const ncclComm_t communicator : communicators_) nccl_.CommDestroy(communicator);
   }
 
-  absl::Status Connect(const Cancellation& cancellation) {
-    ncclUniqueId id;
-    absl::Status status = nccl_.Check(nccl_.GetUniqueId(&id));
+  absl::Status StartConnecting(std::string_view id) {
+    ncclUniqueId copy = {};
+    id.copy(copy.internal, kIdBytes);
     // NCCL may read the configurations until the group has ended.
     const ncclConfig_t defaults = NCCL_CONFIG_INITIALIZER;
     std::vector<ncclConfig_t> configs(contexts_.size(), defaults);
     // If a rank fails here the others never finish connecting, and are aborted.
-    if (status.ok()) {
-      status = Grouped([&](size_t rank) {
-        configs[rank].blocking = 0;
-        return contexts_[rank]->Run([&] {
-          return nccl_.Check(nccl_.CommInitRankConfig(&communicators_[rank],
-                                                      static_cast<int>(contexts_.size()), id,
-                                                      static_cast<int>(rank), &configs[rank]));
-        });
+    return AbortIfFailed(Grouped([&](size_t rank) {
+      configs[rank].blocking = 0;
+      return contexts_[rank]->Run([&] {
+        return nccl_.Check(nccl_.CommInitRankConfig(
+            &communicators_[rank], size_, copy, first_ + static_cast<int>(rank), &configs[rank]));
       });
-    }
-    if (status.ok()) status = AwaitProgress(&cancellation);
-    if (!status.ok()) Abort();
-    return status;
+    }));
   }
 
-  absl::Status Issue(std::span<const CollectiveCall* const> ranks) override {
+  absl::Status FinishConnecting(const Cancellation& cancellation) {
+    return AbortIfFailed(AwaitProgress(&cancellation));
+  }
+
+  absl::StatusOr<bool> Poll() override {
+    bool idle = true;
+    for (const ncclComm_t communicator : communicators_) {
+      ncclResult_t progress = ncclSuccess;
+      CHORUS_RETURN_IF_ERROR(nccl_.Check(nccl_.CommGetAsyncError(communicator, &progress)));
+      CHORUS_RETURN_IF_ERROR(nccl_.Check(progress));
+      idle &= progress != ncclInProgress;
+    }
+    return idle;
+  }
+
+  absl::Status Issue(std::span<const CollectiveCall* const> ranks,
+                     const Cancellation* cancellation) override {
     State expected = kIdle;
     if (!state_->compare_exchange_strong(expected, kIssuing)) return Aborted("NCCL was aborted");
-    for (const CollectiveCall* call : ranks)
-      static_cast<CudaQueue*>(call->queue)->RelyOn(NotAborted());
+    for (size_t rank = 0; whole() && rank < ranks.size(); ++rank)
+      static_cast<CudaQueue*>(ranks[rank]->queue)->RelyOn(NotAborted());
     absl::Status status = Grouped([&](size_t rank) { return IssueRank(*ranks[rank], rank); });
     // Until then the kernels may not be on their streams, where a fence would cover them.
-    if (status.ok()) status = AwaitProgress(nullptr);
+    if (status.ok()) status = AwaitProgress(cancellation);
     expected = kIssuing;
     if (status.ok() && state_->compare_exchange_strong(expected, kIdle)) return status;
     state_->store(kAborted);
@@ -137,6 +159,13 @@ class Clique final : public NcclClique {
 
  private:
   enum State { kIdle, kIssuing, kAborted };
+
+  bool whole() const { return std::ssize(contexts_) == size_; }
+
+  absl::Status AbortIfFailed(absl::Status status) {
+    if (!status.ok()) Abort();
+    return status;
+  }
 
   Premise NotAborted() const {
     return {state_.get(), 0, [state = state_, contexts = contexts_] {
@@ -157,16 +186,10 @@ class Clique final : public NcclClique {
   absl::Status AwaitProgress(const Cancellation* cancellation) {
     const absl::Time deadline = absl::Now() + kDeadline;
     absl::Status status;
-    size_t rank = 0;
     PollUntil([&] {
-      while (status.ok() && rank < communicators_.size()) {
-        ncclResult_t progress = ncclSuccess;
-        status = nccl_.Check(nccl_.CommGetAsyncError(communicators_[rank], &progress));
-        status.Update(nccl_.Check(progress));
-        if (progress == ncclInProgress) break;
-        ++rank;
-      }
-      if (rank == communicators_.size()) return true;
+      const absl::StatusOr<bool> idle = Poll();
+      status.Update(idle.status());
+      if (idle.value_or(true)) return true;
       if (cancellation != nullptr) status.Update(cancellation->status());
       if (aborted()) status.Update(Aborted("NCCL was aborted"));
       if (absl::Now() > deadline) status.Update(DeadlineExceeded("NCCL makes no progress"));
@@ -185,6 +208,7 @@ class Clique final : public NcclClique {
 
   absl::Status IssueRank(const CollectiveCall& call, size_t rank) {
     const ncclComm_t communicator = communicators_[rank];
+    const int own = first_ + static_cast<int>(rank);
     const CUstream stream = StreamOf(*call.queue);
     absl::Status status;
     const auto check = [&](ncclResult_t result) { status.Update(nccl_.Check(result)); };
@@ -195,7 +219,7 @@ class Clique final : public NcclClique {
       check(nccl_.Recv(part.address, part.size, ncclUint8, peer, communicator, stream));
     };
     for (const auto& [type, input, output] : call.buffers) {
-      if (output.size == 0) continue;
+      if (input.size == 0) continue;
       if (call.reduces()) {
         const Operation operation = *OperationFor(type, call.reduction);
         check((call.kind == CollectiveCall::kAllReduce ? nccl_.AllReduce : nccl_.ReduceScatter)(
@@ -212,8 +236,8 @@ class Clique final : public NcclClique {
         }
       } else {
         for (const auto& [source, target] : call.pairs) {
-          if (source == static_cast<int>(rank)) send(input, target);
-          if (target == static_cast<int>(rank)) receive(output, source);
+          if (source == own) send(input, target);
+          if (target == own) receive(output, source);
         }
       }
     }
@@ -222,6 +246,8 @@ class Clique final : public NcclClique {
 
   const Nccl nccl_;
   const std::vector<std::shared_ptr<Context>> contexts_;
+  const int first_;
+  const int size_;
   std::vector<ncclComm_t> communicators_;
   // Shared with the premises of fences, which may outlive the clique.
   const std::shared_ptr<std::atomic<State>> state_ = std::make_shared<std::atomic<State>>(kIdle);
@@ -229,11 +255,32 @@ class Clique final : public NcclClique {
 
 }  // namespace
 
+absl::Status NcclClique::Load() { return Nccl::Open().status(); }
+
 absl::StatusOr<std::shared_ptr<NcclClique>> NcclClique::Connect(
     std::vector<std::shared_ptr<Context>> contexts, const Cancellation& cancellation) {
   CHORUS_ASSIGN_OR_RETURN(const Nccl nccl, Nccl::Open());
-  auto clique = std::make_shared<Clique>(nccl, std::move(contexts));
-  CHORUS_RETURN_IF_ERROR(clique->Connect(cancellation));
+  CHORUS_ASSIGN_OR_RETURN(const std::string id, NewId());
+  const auto size = static_cast<int>(contexts.size());
+  auto clique = std::make_shared<Clique>(nccl, std::move(contexts), 0, size);
+  CHORUS_RETURN_IF_ERROR(clique->StartConnecting(id));
+  CHORUS_RETURN_IF_ERROR(clique->FinishConnecting(cancellation));
+  return clique;
+}
+
+absl::StatusOr<std::string> NcclClique::NewId() {
+  CHORUS_ASSIGN_OR_RETURN(const Nccl nccl, Nccl::Open());
+  ncclUniqueId id = {};
+  CHORUS_RETURN_IF_ERROR(nccl.Check(nccl.GetUniqueId(&id)));
+  return std::string(id.internal, kIdBytes);
+}
+
+absl::StatusOr<std::shared_ptr<NcclClique>> NcclClique::Join(std::shared_ptr<Context> context,
+                                                             std::string_view id, int rank,
+                                                             int size) {
+  CHORUS_ASSIGN_OR_RETURN(const Nccl nccl, Nccl::Open());
+  auto clique = std::make_shared<Clique>(nccl, std::vector{std::move(context)}, rank, size);
+  CHORUS_RETURN_IF_ERROR(clique->StartConnecting(id));
   return clique;
 }
 

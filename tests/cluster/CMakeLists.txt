@@ -8,10 +8,10 @@ chorus_configure(cluster_test_worker)
 target_link_libraries(cluster_test_worker PRIVATE chorus_collective_programs)
 
 chorus_test(cluster
-  SOURCES collectives_test.cc connection_test.cc loss_test.cc
+  SOURCES collectives_test.cc connection_test.cc loss_test.cc worker_process.cc
   LIBS chorus_collective_programs chorus_test_rig)
 add_dependencies(cluster_test cluster_test_worker)
-set_source_files_properties(loss_test.cc PROPERTIES
+set_source_files_properties(worker_process.cc PROPERTIES
   COMPILE_DEFINITIONS CHORUS_TEST_WORKER="$<TARGET_FILE:cluster_test_worker>")
 
 if(CHORUS_HAS_CUDA)
@@ -19,6 +19,13 @@ if(CHORUS_HAS_CUDA)
   add_test(NAME cluster_cuda COMMAND cluster_test "[any platform]")
   set_tests_properties(cluster_cuda PROPERTIES ENVIRONMENT CHORUS_TEST_PLATFORM=cuda TIMEOUT 600)
   chorus_use_stand_in(cluster_cuda)
+  if(CHORUS_NCCL_INCLUDE)
+    target_sources(cluster_test PRIVATE nccl_test.cc)
+    set_source_files_properties(nccl_test.cc PROPERTIES
+      COMPILE_DEFINITIONS CHORUS_STAND_IN_DIR="${CHORUS_STAND_IN_DIR}")
+    target_link_libraries(cluster_test_worker PRIVATE cuda_stand_in)
+    target_compile_definitions(cluster_test_worker PRIVATE CHORUS_HAS_NCCL)
+  endif()
 endif()
 
 find_package(benchmark REQUIRED)

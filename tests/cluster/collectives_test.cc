@@ -3,43 +3,15 @@
 namespace chorus::testing {
 namespace {
 
-std::vector<Literal> Results(Client& client, int replicas, const std::string& program,
-                             int64_t count) {
-  uint32_t state = count;
-  std::vector<Literal> values(replicas);
-  for (Literal& value : values) {
-    value = Floats(count, 0);
-    float* const elements = value.mutable_data<float>().data();
-    for (int64_t i = 0; i < count; ++i) {
-      state = state * 1664525 + 1013904223;
-      elements[i] = static_cast<float>(state >> 8) / 7;
-    }
-  }
-  const ProgramId id = Unwrap(client.Call(LoadProgram{program})).id;
-  const Handles results = Unwrap(client.Call(Execute{id, {Unwrap(client.Call(Upload{values}))}}));
-  for (int replica = 0; replica < std::ssize(values); ++replica)
-    values[replica] = Unwrap(client.Call(Download{results.handles[0], replica}));
-  return values;
-}
-
 TEST_CASE("collectives between workers give the same bits as within a process", "[any platform]") {
   const auto [workers, replicas, groups] =
       GENERATE(table<int, int, int>({{2, 2, 1}, {2, 2, 2}, {2, 3, 1}, {3, 6, 2}, {1, 2, 1}}));
+  CAPTURE(workers);
   const Workers pool(workers);
   Rig remote(On(pool.addresses, {.replicas = replicas}));
-  const auto local =
-      Unwrap(Runtime::Start({.replicas = replicas, .compiler = MakeCollectiveCompiler()}));
-  Client reference(*local);
-  for (const char* name :
-       {"all-reduce", "in-place", "reduce-scatter", "all-gather", "all-to-all", "permute"}) {
-    // The last takes more rounds than are in flight at once, and ends in an uneven one.
-    for (const int64_t count : {6, 8'202, remote.on_host() && groups == 1 ? 600'006 : 12}) {
-      const std::string program = Cat(name, " ", count, " ", groups);
-      CAPTURE(workers, replicas, program);
-      REQUIRE(Results(remote.client(), replicas, program, count) ==
-              Results(reference, replicas, program, count));
-    }
-  }
+  // The last takes more rounds than are in flight at once, and ends in an uneven one.
+  RequireSameAsInProcess(remote, groups,
+                         {6, 8'202, remote.on_host() && groups == 1 ? 600'006 : 12});
 }
 
 TEST_CASE("replicas that reach different collectives are told so") {

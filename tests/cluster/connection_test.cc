@@ -83,7 +83,11 @@ struct ClosureListener final : LinkListener {
 };
 
 TEST_CASE("a worker refuses another version, and drops a runtime that sends nonsense") {
-  const Workers pool(1);
+  std::atomic<int> drops = 0;
+  const Workers pool(
+      1, {.compiler = MakeCollectiveCompiler(), .on_warning = [&](const std::string& warning) {
+            drops += warning.starts_with("dropped an application: ") ? 1 : 0;
+          }});
   const auto network = Unwrap(Network::Start({}));
   const Address address = Unwrap(Address::Parse(pool.addresses[0]));
   const std::atomic<bool> never = false;
@@ -112,6 +116,7 @@ TEST_CASE("a worker refuses another version, and drops a runtime that sends nons
   REQUIRE_ERROR(network->Connect(address, Encode(hello), never), kInvalidArgument, "no worker 1");
   Rig rig(On(pool.addresses));
   RequireSumWorks(rig);
+  CHECK(drops == 5);
 }
 
 TEST_CASE("lanes keep their own order, within a window that small frames pass") {

@@ -1,67 +1,15 @@
 // Workers, in processes of their own, that die, freeze and come back.
 
 #include <absl/time/clock.h>
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <sched.h>
 
 #include <csignal>
-#include <filesystem>
 
 #include "tests/cluster/support.h"
+#include "tests/cluster/worker_process.h"
 
 namespace chorus::testing {
 namespace {
-
-class WorkerProcess {
- public:
-  explicit WorkerProcess(std::string listen = "127.0.0.1:0") {
-    int input[2];
-    int output[2];
-    REQUIRE((pipe2(input, O_CLOEXEC) == 0 && pipe2(output, O_CLOEXEC) == 0));
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, input[0], STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output[1], STDOUT_FILENO);
-    std::string program = CHORUS_TEST_WORKER;
-    char* const arguments[] = {program.data(), listen.data(), nullptr};
-    REQUIRE(posix_spawn(&pid_, program.c_str(), &actions, nullptr, arguments, environ) == 0);
-    posix_spawn_file_actions_destroy(&actions);
-    close(input[0]);
-    close(output[1]);
-    lifeline_ = input[1];
-    for (char letter = 0; read(output[0], &letter, 1) == 1 && letter != '\n';) address_ += letter;
-    close(output[0]);
-  }
-  WorkerProcess(const WorkerProcess&) = delete;
-  WorkerProcess& operator=(const WorkerProcess&) = delete;
-
-  // One that was not killed must end cleanly, which under a sanitizer also means without a leak.
-  ~WorkerProcess() {
-    Signal(SIGCONT);
-    close(lifeline_);
-    int status = 0;
-    waitpid(pid_, &status, 0);
-    CHECK((status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)));
-  }
-
-  const std::string& address() const { return address_; }
-  void Signal(int signal) const { kill(pid_, signal); }
-
-  /// Its threads and open files.
-  int64_t CountResources() const {
-    const auto count = [&](const char* kind) {
-      return std::distance(std::filesystem::directory_iterator(Cat("/proc/", pid_, "/", kind)), {});
-    };
-    return count("task") + count("fd");
-  }
-
- private:
-  pid_t pid_ = 0;
-  int lifeline_ = -1;
-  std::string address_;
-};
 
 TEST_CASE("a worker that is killed or frozen in a collective fails it, and can come back") {
   const int signal = GENERATE(SIGKILL, SIGSTOP);

@@ -41,4 +41,41 @@ inline void RequireSumWorks(Rig& rig, std::optional<ProgramId> sum_of_four = std
   rig.Must(Release{{ones, sum}});
 }
 
+/// Each replica's result of `program`, on `count` values that round differently in another order.
+inline std::vector<Literal> Results(Client& client, int replicas, const std::string& program,
+                                    int64_t count) {
+  uint32_t state = count;
+  std::vector<Literal> values(replicas);
+  for (Literal& value : values) {
+    value = Floats(count, 0);
+    float* const elements = value.mutable_data<float>().data();
+    for (int64_t i = 0; i < count; ++i) {
+      state = state * 1664525 + 1013904223;
+      elements[i] = static_cast<float>(state >> 8) / 7;
+    }
+  }
+  const ProgramId id = Unwrap(client.Call(LoadProgram{program})).id;
+  const Handles results = Unwrap(client.Call(Execute{id, {Unwrap(client.Call(Upload{values}))}}));
+  for (int replica = 0; replica < std::ssize(values); ++replica)
+    values[replica] = Unwrap(client.Call(Download{results.handles[0], replica}));
+  return values;
+}
+
+/// Checks every collective, at each of `counts`, against host replicas in this process.
+inline void RequireSameAsInProcess(Rig& rig, int groups, const std::vector<int64_t>& counts) {
+  const int replicas = rig.runtime().replica_count();
+  const auto local =
+      Unwrap(Runtime::Start({.replicas = replicas, .compiler = MakeCollectiveCompiler()}));
+  Client reference(*local);
+  for (const char* name :
+       {"all-reduce", "in-place", "reduce-scatter", "all-gather", "all-to-all", "permute"}) {
+    for (const int64_t count : counts) {
+      const std::string program = Cat(name, " ", count, " ", groups);
+      CAPTURE(replicas, program);
+      REQUIRE(Results(rig.client(), replicas, program, count) ==
+              Results(reference, replicas, program, count));
+    }
+  }
+}
+
 }  // namespace chorus::testing

@@ -1,17 +1,45 @@
-// A worker for tests to kill and freeze. It prints its address, and ends with its standard input.
+// A worker for tests to kill and freeze. It prints its address, answers each line of its standard
+// input with one of its own, and ends with that input.
 
-#include <cstdio>
+#include <iostream>
+#include <mutex>
 
 #include "chorus/actors/cluster/cluster.h"
 #include "tests/cluster/collective_programs.h"
+#include "tests/cuda_stand_in/stand_in.h"
+
+namespace {
+
+std::string AskStandIn([[maybe_unused]] const std::string& line) {
+#ifdef CHORUS_HAS_NCCL
+  namespace stand_in = chorus::stand_in;
+  const std::string name = line.substr(line.find(' ') + 1);
+  if (line.starts_with("calls ")) return std::to_string(stand_in::Calls(name));
+  if (line.starts_with("fail ")) stand_in::FailCall(name, stand_in::kUnknownError);
+  if (line == "pause" || line == "resume") stand_in::SetPaused(line == "pause");
+  if (line == "ruin") stand_in::FailQueuedWork(0);
+#endif
+  return {};
+}
+
+}  // namespace
 
 int main(int argc, char** argv) {
   if (argc != 2) return 2;
-  const auto worker = chorus::WorkerServer::Start(
-      {.listen = argv[1], .compiler = chorus::testing::MakeCollectiveCompiler()});
-  std::puts(worker.ok() ? (*worker)->address().c_str() : worker.status().ToString().c_str());
-  std::fflush(stdout);
-  while (std::getchar() != EOF) {
+  std::mutex mutex;
+  std::string warnings;
+  const auto worker =
+      chorus::WorkerServer::Start({.listen = argv[1],
+                                   .compiler = chorus::testing::MakeCollectiveCompiler(),
+                                   .on_warning = [&](const std::string& warning) {
+                                     const std::lock_guard lock(mutex);
+                                     warnings += warning + ";";
+                                   }});
+  std::cout << (worker.ok() ? (*worker)->address() : worker.status().ToString()) << '\n';
+  // Reading flushes the output.
+  for (std::string line; std::getline(std::cin, line);) {
+    const std::lock_guard lock(mutex);
+    std::cout << (line == "warnings" ? warnings : AskStandIn(line)) << '\n';
   }
   return worker.ok() ? 0 : 1;
 }

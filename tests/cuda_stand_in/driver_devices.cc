@@ -1,6 +1,7 @@
 // The driver's calls on devices and contexts.
 
 #include <cstdio>
+#include <cstring>
 
 #include "tests/cuda_stand_in/machine.h"
 
@@ -106,6 +107,14 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
   return Call("cuDeviceGetName", kNoContext,
               [&] { std::snprintf(name, length, "CUDA stand-in %d", DeviceAt(device).ordinal); });
+}
+
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  return Call("cuDeviceGetUuid", kNoContext, [&] {
+    const uint64_t identity = IdentityOf(DeviceAt(device));
+    *uuid = {};
+    std::memcpy(uuid->bytes, &identity, sizeof identity);
+  });
 }
 
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {

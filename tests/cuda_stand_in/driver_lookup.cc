@@ -26,6 +26,7 @@ const EntryPoint kEntryPoints[] = {
     ENTRY(cuDeviceGetAttribute, 2000),
     ENTRY(cuDeviceGetCount, 2000),
     ENTRY(cuDeviceGetName, 2000),
+    ENTRY(cuDeviceGetUuid, 11040),
     ENTRY(cuDevicePrimaryCtxRelease, 11000),
     ENTRY(cuDevicePrimaryCtxRetain, 7000),
     ENTRY(cuDeviceTotalMem, 3020),

@@ -180,6 +180,12 @@ Device& DeviceOf(CUcontext context) {
   throw Failure{CUDA_ERROR_INVALID_CONTEXT, "not a live context"};
 }
 
+uint64_t IdentityOf(const Device& device) {
+  const char* const machine = std::getenv("CUDA_STAND_IN_MACHINE");
+  return std::hash<std::string_view>()(machine != nullptr ? machine : "") << 8 |
+         (device.ordinal + 1);
+}
+
 std::vector<std::string> Inventory(const Device* device) {
   std::vector<std::string> live;
   for (const auto& [handle, resource] : TheMachine().resources) {

@@ -117,6 +117,8 @@ std::vector<Device*>& ContextStack();
 Device& CurrentDevice();
 Device& DeviceAt(int ordinal);
 Device& DeviceOf(CUcontext context);
+/// Not 0. The same in two processes unless CUDA_STAND_IN_MACHINE differs between them.
+uint64_t IdentityOf(const Device& device);
 /// The stream that this thread is capturing, or null.
 Stream*& CapturingStream();
 /// Describes what lives in `device`'s context, or anywhere if it is null.

@@ -141,8 +141,6 @@ absl::Status AllReduceEach(const Member& member, Reduction reduction,
   return reducer.Run();
 }
 
-}  // namespace
-
 // A transfer costs as much as copying some ten kilobytes, so small buffers travel as one. That one
 // is never divided, and so is complete when the last round is.
 absl::Status AllReduce(const Member& member, Reduction reduction,
@@ -183,15 +181,6 @@ absl::Status ReduceScatter(const Member& member, Reduction reduction, const Redu
   return reducer.Run();
 }
 
-void AllGather(const Member& member, DeviceMemory input, DeviceMemory output) {
-  for (int other = 0; other < std::ssize(member.group); ++other) {
-    if (other == member.index) continue;
-    member.endpoint.Receive(member.group[other], output.Slice(other * input.size, input.size));
-    member.endpoint.Send(member.group[other], input);
-  }
-  Copy(input, output.Slice(member.index * input.size, input.size));
-}
-
 void AllToAll(const Member& member, DeviceMemory input, DeviceMemory output) {
   const int64_t part = input.size / std::ssize(member.group);
   for (int other = 0; other < std::ssize(member.group); ++other) {
@@ -205,9 +194,7 @@ void AllToAll(const Member& member, DeviceMemory input, DeviceMemory output) {
 void Permute(const Member& member, std::span<const std::pair<int, int>> pairs, DeviceMemory input,
              DeviceMemory output) {
   const int own = member.endpoint.replica();
-  bool filled = false;
   for (const auto& [source, target] : pairs) {
-    filled |= target == own;
     if (source == own && target == own) {
       Copy(input, output);
     } else if (source == own) {
@@ -216,7 +203,38 @@ void Permute(const Member& member, std::span<const std::pair<int, int>> pairs, D
       member.endpoint.Receive(source, output);
     }
   }
-  if (!filled) std::memset(output.address, 0, output.size);
+}
+
+}  // namespace
+
+void AllGather(const Member& member, DeviceMemory input, DeviceMemory output) {
+  for (int other = 0; other < std::ssize(member.group); ++other) {
+    if (other == member.index) continue;
+    member.endpoint.Receive(member.group[other], output.Slice(other * input.size, input.size));
+    member.endpoint.Send(member.group[other], input);
+  }
+  Copy(input, output.Slice(member.index * input.size, input.size));
+}
+
+absl::Status RunCollective(const Member& member, const CollectiveCall& call,
+                           std::span<const ReduceBuffer> buffers) {
+  const ReduceBuffer& first = buffers[0];
+  switch (call.kind) {
+    case CollectiveCall::kAllReduce:
+      return AllReduce(member, call.reduction, buffers);
+    case CollectiveCall::kReduceScatter:
+      return ReduceScatter(member, call.reduction, first);
+    case CollectiveCall::kAllGather:
+      AllGather(member, first.input, first.output);
+      break;
+    case CollectiveCall::kAllToAll:
+      AllToAll(member, first.input, first.output);
+      break;
+    case CollectiveCall::kPermute:
+      Permute(member, call.pairs, first.input, first.output);
+      break;
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace chorus::mesh

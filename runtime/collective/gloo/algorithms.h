@@ -4,6 +4,7 @@
 // an Endpoint::Run. Gloo's own algorithms cannot be cancelled, and add in another order than the
 // collectives within a process do; these give the same bits.
 
+#include "chorus/runtime/collective/collective_call.h"
 #include "chorus/runtime/collective/gloo/endpoint.h"
 #include "chorus/runtime/core/host_buffer.h"
 
@@ -20,12 +21,9 @@ struct Member {
   HostBuffer& bundle;
 };
 
-absl::Status AllReduce(const Member& member, Reduction reduction,
-                       std::span<const ReduceBuffer> buffers);
-absl::Status ReduceScatter(const Member& member, Reduction reduction, const ReduceBuffer& buffer);
+/// `buffers` are the call's, or their copies in host memory.
+absl::Status RunCollective(const Member& member, const CollectiveCall& call,
+                           std::span<const ReduceBuffer> buffers);
 void AllGather(const Member& member, DeviceMemory input, DeviceMemory output);
-void AllToAll(const Member& member, DeviceMemory input, DeviceMemory output);
-void Permute(const Member& member, std::span<const std::pair<int, int>> pairs, DeviceMemory input,
-             DeviceMemory output);
 
 }  // namespace chorus::mesh

@@ -54,10 +54,13 @@ class Endpoint::Patience {
   Clock::time_point next_report_ = start_ + milliseconds(20);
 };
 
-Endpoint::Endpoint(Device device, int replica, int replicas, std::function<void(PeerNotice)> notify)
-    : device_(std::move(device)), replica_(replica), notify_(std::move(notify)), peers_(replicas) {}
+Endpoint::Endpoint(Device device, int replica, int replicas, std::string fabric_device,
+                   std::function<void(PeerNotice)> notify)
+    : device_(std::move(device)), replica_(replica), notify_(std::move(notify)), peers_(replicas) {
+  peers_[replica].fabric_device = std::move(fabric_device);
+}
 
-absl::Status Endpoint::Run(const Call& call, absl::FunctionRef<absl::Status()> body) {
+absl::Status Endpoint::Join(const Call& call) {
   CHORUS_RETURN_IF_ERROR(call.cancellation->status());
   call_ = call;
   others_.assign(call.group.begin(), call.group.end());
@@ -65,6 +68,11 @@ absl::Status Endpoint::Run(const Call& call, absl::FunctionRef<absl::Status()> b
   // Everyone meeting in ascending order leaves no cycle of waits.
   std::ranges::sort(others_);
   for (const int other : others_) CHORUS_RETURN_IF_ERROR(Meet(other));
+  return absl::OkStatus();
+}
+
+absl::Status Endpoint::Run(const Call& call, absl::FunctionRef<absl::Status()> body) {
+  CHORUS_RETURN_IF_ERROR(Join(call));
   for (const int other : others_) {
     Peer& peer = peers_[other];
     peer.step = ((peer.step >> 32) + 1) << 32 | static_cast<uint32_t>(call.fingerprint >> 32);
@@ -161,7 +169,11 @@ absl::StatusOr<bool> Endpoint::Greet(int peer) {
 
 absl::Status Endpoint::Reconnect(int peer) {
   CHORUS_ASSIGN_OR_RETURN(std::unique_ptr<Wire> wire, Wire::Listen(device_));
-  notify_({.launch = call_.launch, .from = replica_, .to = peer, .text = wire->address()});
+  notify_({.launch = call_.launch,
+           .from = replica_,
+           .to = peer,
+           .text = wire->address(),
+           .device = fabric_device(replica_)});
   Patience patience(*this);
   while (!HasOffer(peer)) {
     CHORUS_RETURN_IF_ERROR(patience.Check(peer));
@@ -172,6 +184,7 @@ absl::Status Endpoint::Reconnect(int peer) {
   if (const absl::Status status = wire->Connect(peers_[peer].offer.text); !status.ok())
     return Lost(peer, status);
   peers_[peer].wire = std::move(wire);
+  peers_[peer].fabric_device = peers_[peer].offer.device;
   return absl::OkStatus();
 }
 

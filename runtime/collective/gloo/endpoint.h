@@ -36,12 +36,18 @@ class Endpoint {
     int64_t number = 0;
   };
 
-  Endpoint(Device device, int replica, int replicas, std::function<void(PeerNotice)> notify);
+  /// `fabric_device` is passed on to the others.
+  Endpoint(Device device, int replica, int replicas, std::string fabric_device,
+           std::function<void(PeerNotice)> notify);
 
   int replica() const { return replica_; }
   int replica_count() const { return static_cast<int>(peers_.size()); }
+  /// Of this replica, or of one that it has joined.
+  const std::string& fabric_device(int replica) const { return peers_[replica].fabric_device; }
 
-  /// Meets the group, lets `body` start transfers, and returns once none is left, even on failure.
+  /// Meets those of the group that it has not yet met in this launch.
+  absl::Status Join(const Call& call);
+  /// Joins the group, lets `body` start transfers, and returns once none is left, even on failure.
   absl::Status Run(const Call& call, absl::FunctionRef<absl::Status()> body);
   /// For `body`. The sends of one replica to another meet that one's receives in order.
   Transfer Send(int peer, DeviceMemory memory);
@@ -59,6 +65,7 @@ class Endpoint {
     char greetings[2] = {};
     std::unique_ptr<Wire> wire;
     PeerNotice offer;
+    std::string fabric_device;
     /// The launch in which we last met, and the latest collective since: their count in the high
     /// half, and its fingerprint in the low.
     std::atomic<uint64_t> launch = 0;

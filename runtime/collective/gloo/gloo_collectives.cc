@@ -6,154 +6,84 @@
 #include <map>
 
 #include "chorus/runtime/collective/gloo/algorithms.h"
+#include "chorus/runtime/collective/gloo/stage.h"
 #include "chorus/runtime/core/status.h"
-#include "chorus/runtime/device/executor.h"
 
 namespace chorus {
 namespace {
 
-using Buffers = std::span<const ReduceBuffer>;
-
 // What a replica keeps from one launch to the next.
 struct Station {
-  Station(const mesh::Device& device, int replica, const GlooCollectives::Options& options)
-      : endpoint(device, replica, options.replica_count, options.notify) {}
+  Station(const mesh::Device& device, const GlooCollectives::Member& member,
+          const GlooCollectives::Options& options)
+      : fabric(member.fabric),
+        stage(member.executor),
+        endpoint(device, member.replica, options.replica_count, fabric ? fabric->device() : "",
+                 options.notify) {}
 
-  mesh::Endpoint endpoint;
+  const std::shared_ptr<Fabric> fabric;
+  mesh::Stage stage;
   HostBuffer landing;
   HostBuffer bundle;
+  mesh::Endpoint endpoint;
 };
 using Stations = std::map<int, Station>;
 
-uint64_t Mix(uint64_t hash, uint64_t value) { return (hash + value + 1) * 0x9E3779B97F4A7C15U; }
-
-// Runs `body` on copies of `buffers` in pinned memory.
-absl::Status Staged(CommandQueue& queue, Buffers buffers,
-                    absl::FunctionRef<absl::Status(Buffers)> body) {
-  const auto padded = [](DeviceMemory memory) { return (memory.size + 63) / 64 * 64; };
-  int64_t size = 0;
-  for (const ReduceBuffer& buffer : buffers) size += padded(buffer.input) + padded(buffer.output);
-  CHORUS_ASSIGN_OR_RETURN(void* const pinned,
-                          queue.executor().Allocate(MemoryKind::kPinnedHost, size));
-  absl::Status status;
-  std::vector<ReduceBuffer> copies;
-  auto* next = static_cast<std::byte*>(pinned);
-  for (const ReduceBuffer& buffer : buffers) {
-    copies.push_back({buffer.type,
-                      {next, buffer.input.size},
-                      {next + padded(buffer.input), buffer.output.size}});
-    status.Update(queue.CopyToHost(buffer.input, next));
-    next += padded(buffer.input) + padded(buffer.output);
-  }
-  status.Update(queue.Synchronize());
-  if (status.ok()) status = body(copies);
-  for (size_t i = 0; status.ok() && i < buffers.size(); ++i)
-    status = queue.CopyToDevice(copies[i].output.address, buffers[i].output);
-  status.Update(queue.Synchronize());
-  queue.executor().Free(MemoryKind::kPinnedHost, pinned, size);
-  return status;
-}
-
-class GlooCommunicator final : public Communicator {
+class GlooCommunicator final : public CallCommunicator {
  public:
   GlooCommunicator(Station& station, uint64_t launch, const Cancellation& cancellation)
-      : station_(station), launch_(launch), cancellation_(cancellation) {}
+      : CallCommunicator(station.endpoint.replica(), station.endpoint.replica_count()),
+        station_(station),
+        launch_(launch),
+        cancellation_(cancellation) {}
 
-  absl::Status AllReduce(CommandQueue& queue, ReplicaGroup group, Reduction reduction,
-                         Buffers buffers) override {
-    return Run(queue, "all-reduce", group, static_cast<uint64_t>(reduction), buffers,
-               [&](const mesh::Member& member, Buffers host) {
-                 return mesh::AllReduce(member, reduction, host);
-               });
-  }
-
-  absl::Status ReduceScatter(CommandQueue& queue, ReplicaGroup group, Reduction reduction,
-                             const ReduceBuffer& buffer) override {
-    return Run(queue, "reduce-scatter", group, static_cast<uint64_t>(reduction), {&buffer, 1},
-               [&](const mesh::Member& member, Buffers host) {
-                 return mesh::ReduceScatter(member, reduction, host[0]);
-               });
-  }
-
-  absl::Status AllGather(CommandQueue& queue, ReplicaGroup group, DeviceMemory input,
-                         DeviceMemory output) override {
-    return Move(queue, "all-gather", group, input, output, mesh::AllGather);
-  }
-
-  absl::Status AllToAll(CommandQueue& queue, ReplicaGroup group, DeviceMemory input,
-                        DeviceMemory output) override {
-    return Move(queue, "all-to-all", group, input, output, mesh::AllToAll);
-  }
-
-  // A replica meets only those that it sends to or receives from.
-  absl::Status Permute(CommandQueue& queue, std::span<const std::pair<int, int>> pairs,
-                       DeviceMemory input, DeviceMemory output) override {
-    const int own = station_.endpoint.replica();
-    absl::InlinedVector<int, 3> group = {own};
-    uint64_t fingerprint = 0;
-    for (const auto& [source, target] : pairs) {
-      fingerprint = Mix(Mix(fingerprint, source), target);
-      const int other = source == own ? target : target == own ? source : own;
-      if (std::ranges::count(group, other) == 0) group.push_back(other);
-    }
-    const ReduceBuffer bytes = {ElementType::kU8, input, output};
-    return RunWith(queue, "collective-permute", group, fingerprint, {&bytes, 1},
-                   [&](const mesh::Member& member, Buffers host) {
-                     mesh::Permute(member, pairs, host[0].input, host[0].output);
-                     return absl::OkStatus();
-                   });
-  }
-
-  int replica() const { return station_.endpoint.replica(); }
   void Leave() {
     if (!cancellation_.cancelled()) station_.endpoint.Leave(launch_);
   }
 
  private:
-  using Body = absl::FunctionRef<absl::Status(const mesh::Member&, Buffers)>;
-
-  absl::Status Move(CommandQueue& queue, const char* name, ReplicaGroup group, DeviceMemory input,
-                    DeviceMemory output,
-                    void (*move)(const mesh::Member&, DeviceMemory, DeviceMemory)) {
-    const ReduceBuffer bytes = {ElementType::kU8, input, output};
-    return Run(queue, name, group, 0, {&bytes, 1}, [&](const mesh::Member& member, Buffers host) {
-      move(member, host[0].input, host[0].output);
+  absl::Status Run(const CollectiveCall& call) override {
+    if (std::ranges::all_of(call.buffers, [](auto& buffer) { return buffer.input.size == 0; }))
       return absl::OkStatus();
+    mesh::Endpoint::Call step = {launch_, &cancellation_, call.name(), call.Fingerprint(),
+                                 call.group};
+    CHORUS_RETURN_IF_ERROR(station_.endpoint.Join(step));
+    if (station_.fabric != nullptr) {
+      CHORUS_ASSIGN_OR_RETURN(const bool done, RunOnFabric(call, step));
+      if (done) return absl::OkStatus();
+    }
+    // In a permute, a replica waits only for those that it sends to or receives from.
+    absl::InlinedVector<int, 3> partners = {replica()};
+    for (const auto& [source, target] : call.pairs) {
+      const int other = source == replica() ? target : target == replica() ? source : replica();
+      if (std::ranges::count(partners, other) == 0) partners.push_back(other);
+    }
+    if (call.kind == CollectiveCall::kPermute) step.group = partners;
+    return station_.stage.Run(*call.queue, call.buffers, [&](std::span<const ReduceBuffer> host) {
+      return station_.endpoint.Run(
+          step, [&] { return mesh::RunCollective(MemberOf(step.group), call, host); });
     });
   }
 
-  // For a group that is the same to all of its members.
-  absl::Status Run(CommandQueue& queue, const char* name, ReplicaGroup group, uint64_t fingerprint,
-                   Buffers buffers, Body body) {
-    for (const int member : group) fingerprint = Mix(fingerprint, member);
-    return RunWith(queue, name, group, fingerprint, buffers, body);
+  absl::StatusOr<bool> RunOnFabric(const CollectiveCall& call, const mesh::Endpoint::Call& step) {
+    const mesh::Member member = MemberOf(call.group);
+    absl::InlinedVector<std::string_view, 16> devices;
+    for (const int other : call.group) devices.push_back(station_.endpoint.fabric_device(other));
+    const auto meet = [&](std::string_view said) -> absl::StatusOr<std::string> {
+      std::string own(said);
+      std::string all(own.size() * call.group.size(), '\0');
+      CHORUS_RETURN_IF_ERROR(station_.endpoint.Run(step, [&] {
+        mesh::AllGather(member, {own.data(), std::ssize(own)}, {all.data(), std::ssize(all)});
+        return absl::OkStatus();
+      }));
+      return all;
+    };
+    return station_.fabric->Run(call, {member.index, devices, meet, cancellation_});
   }
 
-  absl::Status RunWith(CommandQueue& queue, const char* name, ReplicaGroup group,
-                       uint64_t fingerprint, Buffers buffers, Body body) {
-    mesh::Endpoint& endpoint = station_.endpoint;
-    for (const int member : group) {
-      if (member < 0 || member >= endpoint.replica_count()) {
-        return InvalidArgument(name, " names replica ", member, ", but there are ",
-                               endpoint.replica_count());
-      }
-    }
+  mesh::Member MemberOf(ReplicaGroup group) const {
     const auto index = static_cast<int>(std::ranges::find(group, replica()) - group.begin());
-    if (index == std::ssize(group))
-      return InvalidArgument("replica ", replica(), " is in no group of ", name);
-    int64_t bytes = 0;
-    for (const char letter : std::string_view(name)) fingerprint = Mix(fingerprint, letter);
-    for (const ReduceBuffer& buffer : buffers) {
-      bytes += buffer.input.size;
-      fingerprint = Mix(Mix(fingerprint, buffer.input.size), static_cast<uint64_t>(buffer.type));
-    }
-    if (bytes == 0) return absl::OkStatus();
-    const auto run = [&](Buffers host) {
-      return endpoint.Run({launch_, &cancellation_, name, fingerprint, group}, [&] {
-        return body({endpoint, group, index, station_.landing, station_.bundle}, host);
-      });
-    };
-    return queue.executor().info().host_addressable ? run(buffers) : Staged(queue, buffers, run);
+    return {station_.endpoint, group, index, station_.landing, station_.bundle};
   }
 
   Station& station_;
@@ -185,8 +115,8 @@ class GlooSession final : public CollectiveSession {
 class Mesh final : public GlooCollectives {
  public:
   Mesh(const mesh::Device& device, const Options& options) {
-    for (const int replica : options.replicas)
-      stations_->try_emplace(replica, device, replica, options);
+    for (const Member& member : options.members)
+      stations_->try_emplace(member.replica, device, member, options);
   }
 
   std::unique_ptr<CollectiveSession> Begin(uint64_t launch,

@@ -7,25 +7,31 @@
 #include <string>
 #include <vector>
 
-#include "chorus/runtime/collective/communicator.h"
+#include "chorus/runtime/collective/fabric.h"
 #include "chorus/runtime/collective/gloo/notice.h"
 
 namespace chorus {
 
 /// Collectives among the replicas of several processes, over Gloo's TCP transport. Devices whose
-/// memory the host cannot reach go through pinned memory. Replicas go by their numbers over all
-/// processes.
+/// memory the host cannot reach use their fabric, or else go through pinned memory. Replicas go by
+/// their numbers over all processes.
 ///
 /// A replica does not learn by itself that another has failed or is lost: whoever carries the
 /// notices must then cancel the launch everywhere.
 class GlooCollectives {
  public:
+  struct Member {
+    int replica = 0;
+    std::shared_ptr<Executor> executor;
+    /// May be null.
+    std::shared_ptr<Fabric> fabric;
+  };
   struct Options {
     /// Where to listen: on `interface`, or if that is empty on the address of `host`.
     std::string host;
     std::string interface;
     /// Those in this process, and how many there are in all.
-    std::vector<int> replicas;
+    std::vector<Member> members;
     int replica_count = 0;
     /// Gets a notice to Deliver() in the process of its receiver. Called on any thread.
     std::function<void(PeerNotice)> notify;

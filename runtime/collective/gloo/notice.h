@@ -9,7 +9,7 @@ namespace chorus {
 /// The little that replicas tell each other outside their own connections. The service carries it.
 struct PeerNotice {
   enum Kind : uint8_t {
-    /// `text` is where the sender awaits a new connection.
+    /// `text` is where the sender awaits a new connection, and `device` is its fabric's, if any.
     kOffer,
     /// The sender has been waiting for the receiver in the collective named `text`. Repeated for as
     /// long as that lasts.
@@ -21,6 +21,7 @@ struct PeerNotice {
   int from = 0;
   int to = 0;
   std::string text;
+  std::string device;
   /// Of a stall: which of the pair's collectives it is, and who takes part.
   uint64_t step = 0;
   std::vector<int> group;

@@ -31,11 +31,6 @@ struct OwnContext {
   std::shared_ptr<tcp::Context> context;
 };
 
-#ifdef __x86_64__
-// What the library itself allocates for them, which the stand-in for its missing header must match.
-static_assert(sizeof(tcp::Pair) == 0x380 && sizeof(tcp::UnboundBuffer) == 0xe0);
-#endif
-
 }  // namespace
 
 // Gloo's thread makes the connection, and after that only hears of it by accident.
