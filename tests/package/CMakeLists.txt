@@ -29,3 +29,6 @@ target_link_libraries(run_model PRIVATE chorus::actors chorus::compile)
 
 add_executable(kernel_pipeline kernel_pipeline.cc)
 target_link_libraries(kernel_pipeline PRIVATE chorus::actors)
+
+add_executable(own_workers own_workers.cc)
+target_link_libraries(own_workers PRIVATE chorus::cluster)
