@@ -2,7 +2,7 @@ find_package(nlohmann_json REQUIRED)
 
 chorus_library(core
   SOURCES aligned_memory.cc element_type.cc file.cc half.cc host_buffer.cc literal.cc npy.cc
-          safetensors.cc shape.cc strided_copy.cc
+          safetensors.cc shape.cc spare_blocks.cc strided_copy.cc
   HEADERS element_type.h file.h half.h host_buffer.h literal.h npy.h safetensors.h shape.h
   PUBLIC absl::status absl::statusor absl::strings
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

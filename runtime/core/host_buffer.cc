@@ -1,20 +1,42 @@
 #include "chorus/runtime/core/host_buffer.h"
 
 #include <algorithm>
-#include <cstdlib>
 
-#include "chorus/runtime/core/aligned_memory.h"
+#include "chorus/runtime/core/spare_blocks.h"
 #include "chorus/runtime/core/status.h"
 
 namespace chorus {
+namespace {
+
+// Never destroyed, since a buffer may outlive any static object.
+constinit SpareBlocks spares;
+
+struct Recycle {
+  void operator()(void* block) const {
+    spares.Free(block, size);
+#ifdef __SANITIZE_ADDRESS__
+    spares.Clear();  // A kept block would hide a use after free.
+#endif
+  }
+
+  int64_t size;
+};
+
+}  // namespace
+
+bool detail::IsExclusive(const HostBuffer& buffer) {
+  // Unlike reading the count, dropping a copy is ordered after what earlier holders have done.
+  const std::shared_ptr<void> copy = buffer.owner_;
+  return copy.use_count() == 2 && std::get_deleter<Recycle>(copy) != nullptr;
+}
 
 absl::StatusOr<HostBuffer> HostBuffer::Allocate(int64_t size) {
   if (size < 0) return InvalidArgument("cannot allocate ", size, " bytes");
   if (size == 0) return HostBuffer();
-  void* memory = AllocateAligned(size);
+  void* memory = spares.Allocate(size);
   if (memory == nullptr)
     return ResourceExhausted("cannot allocate ", size, " bytes of host memory");
-  return HostBuffer(std::shared_ptr<void>(memory, [](void* block) { std::free(block); }),
+  return HostBuffer(std::shared_ptr<void>(memory, Recycle{size}),
                     {static_cast<std::byte*>(memory), static_cast<size_t>(size)});
 }
 

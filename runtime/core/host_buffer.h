@@ -10,6 +10,13 @@
 
 namespace chorus {
 
+class HostBuffer;
+
+namespace detail {
+/// Whether HostBuffer::Allocate made the memory and nothing else refers to it.
+bool IsExclusive(const HostBuffer& buffer);
+}  // namespace detail
+
 /// A range of host memory with a shared owner. Copies refer to the same bytes.
 class HostBuffer {
  public:
@@ -52,6 +59,8 @@ class HostBuffer {
   HostBuffer Slice(int64_t offset, int64_t size) const;
 
  private:
+  friend bool detail::IsExclusive(const HostBuffer& buffer);
+
   std::shared_ptr<void> owner_;
   std::span<std::byte> bytes_;
   bool pinned_ = false;

@@ -26,8 +26,9 @@ class FeedPort {
 
   // A loop that can work on any memory saves copies with these, where the device reaches the items.
 
-  /// As Infeed, but may point leaves that are not `written` at the item's own memory, which stays
-  /// valid until the next call.
+  /// As Infeed, but may point leaves at the item's own memory, which stays valid until the next
+  /// call. For a `written` leaf that is only so if it is one of BeginOutfeed's, which moves with
+  /// it.
   virtual absl::Status BorrowInfeed(const Shape& shape, std::span<DeviceMemory> leaves,
                                     std::span<const bool> /*written*/) {
     return Infeed(shape, leaves);

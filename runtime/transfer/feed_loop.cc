@@ -183,6 +183,9 @@ class FeedLoop final : public Executable {
     CHORUS_RETURN_IF_ERROR(feeds.BorrowInfeed(
         infeed_item_, frame.Gather(frame.parameters, fed_.leaves), fed_written_));
     frame.Scatter(frame.parameters, fed_.leaves);
+    for (const int64_t i : emitted_.leaves) {
+      if (results_[i].in_place) frame.results[i] = frame.parameters[results_[i].alias];
+    }
     return absl::OkStatus();
   }
 

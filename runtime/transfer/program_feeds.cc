@@ -7,10 +7,11 @@
 namespace chorus {
 namespace {
 
+constexpr int64_t kLargeBytes = 64 << 10;
+
 // Large items come from the pinned pool, whose pages are warm and need no staging.
 absl::StatusOr<Literal> AllocateItem(Replica& replica, const Shape& shape) {
-  constexpr int64_t kPooledFrom = 64 << 10;
-  if (shape.host_bytes() < kPooledFrom) return Literal::Uninitialized(shape);
+  if (shape.host_bytes() < kLargeBytes) return Literal::Uninitialized(shape);
   if (!shape.is_tuple()) {
     absl::StatusOr<HostBuffer> pinned =
         TakePinned(replica.allocator(MemoryKind::kPinnedHost), shape.host_bytes());
@@ -110,6 +111,7 @@ absl::Status ProgramFeeds::BorrowInfeed(const Shape& shape, std::span<DeviceMemo
   if (item.uploaded != nullptr) return CopyFromDevice(item, leaves);
   for (size_t i = 0; i < leaves.size(); ++i) {
     HostBuffer& leaf = item.host_leaves[i];
+    if (written[i] && PassToOutfeed(leaf, leaves[i])) continue;
     if (written[i] || !Aligned(leaf)) {
       CHORUS_RETURN_IF_ERROR(CopyFromHost(leaf, leaves[i]));
     } else {
@@ -118,6 +120,20 @@ absl::Status ProgramFeeds::BorrowInfeed(const Shape& shape, std::span<DeviceMemo
     }
   }
   return absl::OkStatus();
+}
+
+// Puts `leaf` in the begun item in place of the memory at `place`, if nobody else can see it.
+bool ProgramFeeds::PassToOutfeed(HostBuffer& leaf, DeviceMemory& place) {
+  if (!begun_ || leaf.size() < kLargeBytes || !Aligned(leaf) || !detail::IsExclusive(leaf))
+    return false;
+  std::vector<Literal> parts = begun_->Leaves();
+  const auto part = std::ranges::find(
+      parts, place.address, [](const Literal& array) -> void* { return array.buffer().data(); });
+  if (part == parts.end()) return false;
+  place.address = leaf.data();
+  *part = Literal(part->shape(), std::move(leaf));
+  begun_ = Literal::FromLeaves(begun_->shape(), parts);
+  return true;
 }
 
 absl::Status ProgramFeeds::CopyFromHost(const HostBuffer& from, DeviceMemory to) {

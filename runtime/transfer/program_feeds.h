@@ -34,6 +34,7 @@ class ProgramFeeds final : public FeedPort {
                      absl::FunctionRef<bool()> ready);
   absl::StatusOr<InfeedItem> NextItem();
   absl::StatusOr<InfeedItem> NextItemOf(const Shape& shape);
+  bool PassToOutfeed(HostBuffer& leaf, DeviceMemory& place);
   absl::Status CopyFromHost(const HostBuffer& from, DeviceMemory to);
   absl::Status AwaitOutfeedRoom(const Shape& shape);
   void Push(OutfeedItem item);

@@ -101,6 +101,29 @@ TEST_CASE("a run over feeds on the host works in the items' own memory, if that 
   }
 }
 
+TEST_CASE("a large donated item is passed on to the outfeed, unless anyone else can see it") {
+  const Kernel mark = [](const KernelCall& call) {
+    call.outputs[0].as<uint8_t>()[0] += 1;
+    return absl::OkStatus();
+  };
+  const Shape shape = Shape::Of<uint8_t>({64 << 10});
+  Rig rig({.kernels = {{"mark", mark}}});
+  const ProgramId program = rig.Must(LoadKernel{"mark", {shape}, shape, {{0, 0}}}).id;
+  const std::string holder = GENERATE("nobody", "a copy", "an owner of the application's");
+  Literal item = Unwrap(Literal::Zeros(shape));
+  const std::span<std::byte> memory = item.buffer().bytes();
+  const Literal kept = holder == "nobody" ? Literal() : item;
+  if (holder.starts_with("an owner")) item = Literal(shape, {std::make_shared<int>(), memory});
+  Enqueue enqueue;
+  enqueue.items.push_back(std::move(item));
+  Unwrap(rig.client().SendToInfeed(0, std::move(enqueue)).Get());
+  rig.Must(RunOverFeeds{.program = program, .infeed_parameters = {0}, .outfeed_results = {0}});
+  const Literal seen = Unwrap(rig.Out(Dequeue()).Get()).items.at(0);
+  CHECK(seen.data<uint8_t>()[0] == 1);
+  CHECK((seen.buffer().data() == memory.data()) == (holder == "nobody"));
+  CHECK(memory[0] == std::byte{holder == "nobody"});
+}
+
 TEST_CASE("a feed's doorbell is muted only while a steady program has a deep backlog") {
   using std::chrono::milliseconds;
   Moderator moderator;

@@ -1,6 +1,7 @@
 // Items through an infeed, a running loop and an outfeed. On both sides the producer copies its
 // data into a new item, and the consumer gets another. The baseline's loop copies the first in and
-// the second out, as XLA's does; a run over feeds copies the first straight into the second.
+// the second out, as XLA's does; a run over feeds copies a small item once, and passes a large one
+// on.
 
 #include <condition_variable>
 #include <cstring>
@@ -46,13 +47,19 @@ class LockedQueue {
   std::deque<HostBuffer> items_;
 };
 
+// The first batch is not timed, since it faults the queues' memory in.
+void TimeBatches(benchmark::State& state, int count, const std::function<void()>& batch) {
+  batch();
+  while (state.KeepRunningBatch(count)) batch();
+}
+
 void LockedQueues(benchmark::State& state, int64_t bytes) {
   const int count = ItemsPerBatch(bytes);
   const std::vector<std::byte> source(bytes);
   std::vector<std::byte> device(bytes);
   LockedQueue infeed;
   LockedQueue outfeed;
-  while (state.KeepRunningBatch(count)) {
+  TimeBatches(state, count, [&] {
     const std::jthread producer([&] {
       for (int i = 0; i < count; ++i) infeed.Push(Must(HostBuffer::CopyOf(source)));
     });
@@ -63,7 +70,7 @@ void LockedQueues(benchmark::State& state, int64_t bytes) {
       }
     });
     for (int i = 0; i < count; ++i) benchmark::DoNotOptimize(outfeed.Pop());
-  }
+  });
 }
 
 // A producer actor and a consumer actor, each with `window` requests outstanding.
@@ -104,7 +111,7 @@ void Feeds(benchmark::State& state, int64_t bytes, int per_message, int window) 
       RunOverFeeds{.program = identity.id, .infeed_parameters = {0}, .outfeed_results = {0}}));
   const int count = ItemsPerBatch(bytes);
   const std::vector<std::byte> source(bytes);
-  while (state.KeepRunningBatch(count)) {
+  TimeBatches(state, count, [&] {
     Pipeline pipeline = {runtime->endpoints(), shape, source, per_message, count, count};
     std::future<void> producer = Driver::Start(*runtime, [&](Driver& self) {
       for (int i = 0; i < window; ++i) pipeline.Produce(self);
@@ -113,7 +120,7 @@ void Feeds(benchmark::State& state, int64_t bytes, int per_message, int window) 
       for (int i = 0; i < window; ++i) pipeline.Consume(self);
     }).get();
     producer.get();
-  }
+  });
 }
 
 BENCHMARK_CAPTURE(LockedQueues, , kSmall)->Name("feed_1KiB/baseline")->UseRealTime();

@@ -15,8 +15,9 @@ class RatioReporter final : public benchmark::ConsoleReporter {
   RatioReporter() : ConsoleReporter(OO_None) {}
 
   void ReportRuns(const std::vector<Run>& runs) override {
-    ConsoleReporter::ReportRuns(runs);
     for (const Run& run : runs) {
+      if (run.repetitions == 1 || run.aggregate_name == "median")
+        ConsoleReporter::ReportRuns({run});
       if (run.run_type == Run::RT_Iteration && run.iterations > 0) {
         seconds_[run.run_name.function_name].push_back(run.real_accumulated_time /
                                                        static_cast<double>(run.iterations));
