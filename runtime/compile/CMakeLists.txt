@@ -6,8 +6,8 @@ chorus_library(compile
           host/axes.cc host/contraction_analysis.cc host/contractions.cc
           host/factorization_step.cc host/factorizer.cc host/gemm.cc
           host/gemm_tiles.cc host/host_backend.cc host/jit.cc host/kernel_emitter.cc
-          host/kernel_plan.cc host/kernel_trace.cc host/processor.cc host/qr_iterations.cc
-          host/row_operations.cc host/sort.cc host/sort_keys.cc
+          host/kernel_plan.cc host/kernel_trace.cc host/narrow_gemm.cc host/processor.cc
+          host/qr_iterations.cc host/row_operations.cc host/sort.cc host/sort_keys.cc
           host/team.cc host/transpose.cc host/undilate.cc host/whole_loop.cc
           index/access.cc index/affine.cc index/operand_map.cc
           ir/addressing.cc ir/arithmetic.cc ir/builder.cc ir/emitter.cc ir/folds.cc ir/math.cc
@@ -22,7 +22,7 @@ chorus_library(compile
   PUBLIC chorus::device
   PRIVATE chorus::hlo chorus::host chorus::plan ${LLVM_LIBRARY_DIR}/libLLVM.so)
 target_include_directories(chorus_compile SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-set_source_files_properties(host/gemm_tiles.cc host/row_operations.cc
+set_source_files_properties(host/gemm_tiles.cc host/narrow_gemm.cc host/row_operations.cc
   PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 
 if(CHORUS_HAS_CUDA)

@@ -6,6 +6,7 @@
 
 #include "chorus/runtime/compile/host/contraction_analysis.h"
 #include "chorus/runtime/compile/host/kernel_emitter.h"
+#include "chorus/runtime/compile/host/narrow_gemm.h"
 #include "chorus/runtime/compile/ir/arithmetic.h"
 #include "chorus/runtime/compile/ir/emitter.h"
 #include "chorus/runtime/compile/passes/build.h"
@@ -39,7 +40,7 @@ bool NeedsDouble(const Instruction& product) {
   return Product(FoldSizes(product)) > (int64_t{1} << (24 - bits));
 }
 
-bool SuitsGemm(const Instruction& product) {
+bool SuitsGemm(const Instruction& product, const Processor& processor) {
   if ((product.opcode() != kDot && product.opcode() != kConvolution) ||
       product.shape().element_count() == 0 || product.operand(0)->shape().element_count() == 0 ||
       product.operand(1)->shape().element_count() == 0) {
@@ -48,10 +49,13 @@ bool SuitsGemm(const Instruction& product) {
   const ElementType type = product.shape().type();
   if (!(IsFloat(type) && type <= ElementType::kF64) && !MultipliesBytes(product)) return false;
   AtomPool atoms;
-  const Contraction shape = ContractionLoops(atoms, product, nullptr).Describe(0, 0);
+  const ContractionLoops loops(atoms, product, nullptr);
+  Contraction shape = loops.Describe(loops.SourceOf(1 - loops.column_operand()).offset, 0);
+  shape.element_bytes = NeedsDouble(product) ? 8 : 4;
   const int64_t rows = Size(shape.rows), columns = Size(shape.columns), depth = Size(shape.depth);
   // A few features of a convolution would leave most lanes idle, where a generated loop fills them.
-  if (product.opcode() == kConvolution && columns <= 4) return false;
+  if (product.opcode() == kConvolution && columns <= 4 && !NarrowGemm::Suits(shape, processor))
+    return false;
   return rows > 1 && columns > 1 && depth > 2 && rows * columns > kMinProducts / depth;
 }
 
@@ -149,8 +153,13 @@ struct Outlined {
         b(loops.SourceOf(loops.column_operand())) {}
 
   bool produces_b() const { return b.array->opcode() != kParameter; }
-  Gemm Plan(const Processor& processor, int threads) const {
-    return {loops.Describe(a.offset, b.offset), processor, threads, produces_b()};
+  // Gives `use` whichever of Gemm and NarrowGemm is faster.
+  template <class Use>
+  auto Plan(const Processor& processor, int threads, const Use& use) const {
+    const Contraction shape = loops.Describe(a.offset, b.offset);
+    if (!produces_b() && NarrowGemm::Suits(shape, processor))
+      return use(NarrowGemm(shape, processor, threads));
+    return use(Gemm(shape, processor, threads, produces_b()));
   }
 
   AtomPool atoms;
@@ -210,10 +219,11 @@ void DefineProducer(Builder& builder, const std::string& name, const Instruction
   });
 }
 
+template <class Product>
 class ContractionStep final : public Step {
  public:
   ContractionStep(const Instruction& fusion, const plan::Plan& plan, const Outlined& outlined,
-                  Gemm gemm, const Jit::Function* producer)
+                  Product gemm, const Jit::Function* producer)
       : Step("library", fusion.name()),
         gemm_(std::move(gemm)),
         producer_(producer),
@@ -233,7 +243,7 @@ class ContractionStep final : public Step {
   double cycles() const override { return gemm_.threads() == 1 ? gemm_.cycles() : kUnbounded; }
 
  private:
-  Gemm gemm_;
+  Product gemm_;
   const Jit::Function* producer_;
   std::vector<plan::Slice> inputs_;
   int64_t a_, b_;
@@ -242,10 +252,10 @@ class ContractionStep final : public Step {
 
 }  // namespace
 
-void OutlineContractions(hlo::Module& module) {
+void OutlineContractions(hlo::Module& module, const Processor& processor) {
   for (hlo::Computation* computation : GlobalComputations(module)) {
     for (const Op instruction : computation->PostOrder()) {
-      if (instruction->removed() || !SuitsGemm(*instruction)) continue;
+      if (instruction->removed() || !SuitsGemm(*instruction, processor)) continue;
       const Op product = Canonical(instruction);
       // Integers wrap, where a conversion from floating point would saturate.
       const ElementType type = instruction->shape().type();
@@ -258,7 +268,8 @@ void OutlineContractions(hlo::Module& module) {
 
 int64_t ContractionScratchBytes(const Instruction& fusion, const Processor& processor,
                                 int threads) {
-  return Outlined(fusion).Plan(processor, threads).scratch_bytes();
+  return Outlined(fusion).Plan(processor, threads,
+                               [](const auto& gemm) { return gemm.scratch_bytes(); });
 }
 
 StepPtr MakeContractionStep(const Instruction& fusion, const plan::Plan& plan,
@@ -273,8 +284,10 @@ StepPtr MakeContractionStep(const Instruction& fusion, const plan::Plan& plan,
         },
         20);
   }
-  return std::make_unique<ContractionStep>(fusion, plan, outlined,
-                                           outlined.Plan(processor, threads), producer);
+  return outlined.Plan(processor, threads, [&]<class Product>(Product gemm) -> StepPtr {
+    return std::make_unique<ContractionStep<Product>>(fusion, plan, outlined, std::move(gemm),
+                                                      producer);
+  });
 }
 
 }  // namespace chorus::compile

@@ -10,7 +10,7 @@ namespace chorus::compile {
 
 /// Puts each in a fusion of the kind kCustom, with the views of its operands and result that are
 /// only a matter of strides, and with the arithmetic that widens compressed weights.
-void OutlineContractions(hlo::Module& module);
+void OutlineContractions(hlo::Module& module, const Processor& processor);
 
 inline bool IsContraction(const hlo::Instruction& instruction) {
   return instruction.opcode() == hlo::Opcode::kFusion &&

@@ -8,7 +8,8 @@
 namespace chorus::compile {
 namespace {
 
-constexpr double kCyclesPerThread = 10000;
+// For a thread with matrices of its own, and for one that shares a matrix.
+constexpr double kCyclesPerThread = 10000, kCyclesPerSharingThread = 100000;
 
 struct Batch {
   Batch(const hlo::Instruction& call, int max_threads) : count(call.operand(0)->shape().dim(0)) {
@@ -24,7 +25,8 @@ struct Batch {
       shape.vectors = results[1].dim(1);
     }
     cycles = static_cast<double>(a.element_count()) * (static_cast<double>(shape.columns) + 100);
-    threads = static_cast<int>(std::clamp<double>(cycles / kCyclesPerThread, 1, max_threads));
+    const double least = count > 1 ? kCyclesPerThread : kCyclesPerSharingThread;
+    threads = static_cast<int>(std::clamp<double>(cycles / least, 1, max_threads));
     workers = static_cast<int>(std::min<int64_t>(threads, count));
     worker_bytes = a.type() == ElementType::kF32
                        ? Factorizer<float>(shape, {}, nullptr).scratch_bytes()

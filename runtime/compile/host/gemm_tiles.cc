@@ -3,16 +3,16 @@
 #include <cstring>
 #include <utility>
 
+#include "chorus/runtime/compile/host/vector_widths.h"
+
 namespace chorus::compile {
 namespace {
 
 #define CHORUS_INLINE [[gnu::always_inline]] inline
-#define CHORUS_UNROLLED _Pragma("GCC unroll 16")
 
 template <class T, int kBytes>
 struct Simd {
-  // An attribute on an alias declaration would be dropped for a dependent type.
-  typedef T Vector __attribute__((vector_size(kBytes), aligned(alignof(T)), may_alias));
+  using Vector = typename VectorOf<T, kBytes>::Vector;
   static constexpr int kLanes = kBytes / sizeof(T);
   CHORUS_INLINE static Vector* At(T* p) { return reinterpret_cast<Vector*>(p); }
   CHORUS_INLINE static const Vector* At(const T* p) { return reinterpret_cast<const Vector*>(p); }

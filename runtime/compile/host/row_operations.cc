@@ -6,8 +6,6 @@
 #include "chorus/runtime/compile/host/team.h"
 #include "chorus/runtime/compile/host/vector_widths.h"
 
-#define CHORUS_UNROLLED _Pragma("GCC unroll 4")
-
 namespace chorus::compile {
 namespace {
 

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#define CHORUS_UNROLLED _Pragma("GCC unroll 16")
+
 namespace chorus::compile {
 
 template <class T, int kBytes>

@@ -26,11 +26,17 @@ constexpr size_t kMaxKernelSize = 600;
 constexpr double kHeavyFold = 32768, kEnoughShares = 8;
 // Operations that may be repeated to save a trip through memory, or to save a kernel.
 constexpr double kCheapOperations = 4, kTrivialWork = 256, kTrivialCode = 12;
+// A slice may be stored if it is this many times smaller than its array, and saves this many reads.
+constexpr double kSmallPart = 8, kWorthAKernel = 4096;
 
 double Elements(const hlo::Dims& dims) {
   double count = 1;
   for (int64_t dim : dims) count *= static_cast<double>(dim);
   return count;
+}
+
+bool IsSlice(const Instruction& instruction) {
+  return instruction.opcode() == kSlice || instruction.opcode() == kDynamicSlice;
 }
 
 bool IsVariadicElement(const Instruction& instruction) {
@@ -185,6 +191,25 @@ class Fuser {
     if (auto fill = kernel.model.Stage(instruction, accesses)) accesses = {*std::move(fill)};
   }
 
+  // A column that is read many times would be gathered each time. A small part of an array that a
+  // kernel replaces would keep that kernel from working in place.
+  bool IsWorthCopying(const Instruction& slice, double evaluations) {
+    const Shape &part = slice.shape(), &whole = slice.operand(0)->shape();
+    const double count = Elements(part.dims());
+    if (count < 2 || count * kSmallPart > Elements(whole.dims())) return false;
+    if (part.dims().back() == 1 && whole.dims().back() > 1 &&
+        evaluations >= std::max(kSmallPart * count, kWorthAKernel)) {
+      return true;
+    }
+    return Elements(whole.dims()) >= kWorthAKernel &&
+           std::ranges::any_of(At(slice).accesses, [&](const auto& entry) {
+             const auto& readers = At(*slice.operand(0)).accesses;
+             const auto same = readers.find(entry.first);
+             return kernels_[entry.first].outputs[0]->shape() == whole && same != readers.end() &&
+                    std::ranges::any_of(same->second, &Access::covers);
+           });
+  }
+
   bool MayInline(const Instruction& instruction) {
     Node& node = At(instruction);
     double evaluations = 0, copies = 0;
@@ -196,7 +221,8 @@ class Fuser {
       copies += static_cast<double>(accesses.size());
     }
     const double count = Elements(ResultDims(instruction));
-    if (IsView(instruction) || instruction.opcode() == kDynamicSlice) return true;
+    if (IsSlice(instruction)) return !IsWorthCopying(instruction, evaluations);
+    if (IsView(instruction)) return true;
     if (evaluations <= count && (copies <= 1 || node.operations <= 4 * kTrivialCode)) return true;
     if (node.bytes_read == 0 && count == 1) return true;  // A constant, once it is folded.
     if (node.operations <= kTrivialCode && evaluations * node.operations <= kTrivialWork) {
@@ -213,6 +239,8 @@ class Fuser {
   bool IsSideOutput(const Instruction& instruction) {
     Node& node = At(instruction);
     if (!options_.side_outputs || node.accesses.empty()) return false;
+    // It has been kept out of its only kernel on purpose.
+    if (IsSlice(instruction) && node.needed_at == kNever && node.accesses.size() == 1) return false;
     auto& [position, accesses] = *node.accesses.begin();
     Kernel& kernel = kernels_[position];
     if (node.needed_at <= position || IsSubByte(instruction.shape().type()) ||

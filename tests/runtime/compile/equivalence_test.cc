@@ -51,8 +51,17 @@ class Generator {
     Finish(compile::Transpose(dot, Permutation(3)));
   }
 
-  void Convolution() {
-    const int64_t groups = Pick(0, 3) == 0 ? 2 : 1, in = Pick(1, 9), out = Size() % 40 + 1;
+  // Few columns, and a depth that runs along memory.
+  void NarrowDot() {
+    const int64_t batch = Pick(1, 3), m = Pick(16, 600), k = Pick(64, 200), n = Pick(2, 8);
+    const Op a = compile::Slice(Input({batch, m, 2, k + 3}), 3, 1, k + 1);
+    Finish(entry_.Add(kDot, Shape(type_, {batch, m, n}), {a, Shuffled({2, n, k, batch})},
+                      {.dot = {{0}, {2, 3}, {3}, {0, 2}}}));
+  }
+
+  void Convolution(bool narrow = false) {
+    const int64_t groups = Pick(0, 3) == 0 ? 2 : 1, in = narrow ? Pick(32, 70) : Pick(1, 9),
+                  out = narrow ? Pick(2, 8) : Size() % 40 + 1;
     hlo::Attributes attributes{.convolution = {0, 3, 2, 3, 0, 3, {1, 2}, {0, 1}, {1, 2}, groups}};
     Dims image = {Pick(1, 3), Pick(6, 14), Pick(6, 20), in * groups},
          kernel = {0, 0, in, out * groups};
@@ -68,9 +77,10 @@ class Generator {
                           w.stride +
                       1;
     }
-    const Op product = entry_.Add(kConvolution, Shape(type_, result),
-                                  {Shuffled(image), Shuffled(kernel)}, attributes);
-    Finish(compile::Transpose(product, Permutation(4)));
+    const Op product =
+        entry_.Add(kConvolution, Shape(type_, result),
+                   {narrow ? Input(image) : Shuffled(image), Shuffled(kernel)}, attributes);
+    Finish(narrow ? product : compile::Transpose(product, Permutation(4)));
   }
 
  private:
@@ -176,12 +186,18 @@ TEST_CASE("fusion, lanes and threads change no integer result") {
 }
 
 TEST_CASE("dots and convolutions by Gemm equal those by generated loops") {
-  const int seed = GENERATE(range(0, 90));
+  const int seed = GENERATE(range(0, 120));
   CAPTURE(seed);
   Generator real(seed, seed % 5 == 0 ? ElementType::kF64 : ElementType::kF32),
       whole(seed, ElementType::kS32);
-  for (Generator* generator : {&real, &whole})
-    seed % 3 == 0 ? generator->Convolution() : generator->Dot();
+  const bool narrow = seed >= 90;
+  for (Generator* generator : {&real, &whole}) {
+    if (seed % 3 == 0) {
+      generator->Convolution(narrow);
+    } else {
+      narrow ? generator->NarrowDot() : generator->Dot();
+    }
+  }
   const Literals want = whole.Run(1);
   const ScopedVariable limit("CHORUS_MAX_ISA", IsaFor(seed));
   CHECK((real.Run(1 + seed % 7) == want));

@@ -92,6 +92,23 @@ TEST_CASE("a softmax is one kernel with no temporary memory") {
   CHECK(Unwrap(Machine().Compile(kText))->needs().scratch_bytes[0] == 0);
 }
 
+TEST_CASE("an array is updated in place from its own row and column") {
+  constexpr char kText[] = R"(HloModule m, input_output_alias={ {}: (0, {}) }
+    ENTRY main {
+      d = f32[100,100] parameter(0)
+      column = f32[100,1] slice(d), slice={[0:100], [7:8]}
+      row = f32[1,100] slice(d), slice={[7:8], [0:100]}
+      to = f32[100] reshape(column)
+      from = f32[100] reshape(row)
+      tos = f32[100,100] broadcast(to), dimensions={0}
+      froms = f32[100,100] broadcast(from), dimensions={1}
+      via = f32[100,100] add(tos, froms)
+      ROOT best = f32[100,100] minimum(d, via)
+    })";
+  CHECK(StepsOf(kText, {Zeros({100, 100})}) == "kernel kernel kernel ");
+  CHECK(Unwrap(Machine().Compile(kText))->needs().scratch_bytes[0] < 1000);
+}
+
 TEST_CASE("transposes fold into a dot") {
   CHECK(StepsOf(R"(HloModule m
     ENTRY main {
