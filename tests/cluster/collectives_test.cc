@@ -11,7 +11,7 @@ TEST_CASE("collectives between workers give the same bits as within a process", 
   Rig remote(On(pool.addresses, {.replicas = replicas}));
   // The last takes more rounds than are in flight at once, and ends in an uneven one.
   RequireSameAsInProcess(remote, groups,
-                         {6, 8'202, remote.on_host() && groups == 1 ? 600'006 : 12});
+                         {6, 8'202, remote.on_host() && groups == 1 ? 1'200'006 : 12});
 }
 
 TEST_CASE("replicas that reach different collectives are told so") {

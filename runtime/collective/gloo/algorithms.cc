@@ -13,8 +13,8 @@ namespace {
 constexpr int64_t kLine = 64;
 // A round of a reduction lands about this much, which is reduced while it is in the cache. As many
 // rounds are in flight as fit in the space of kDepth full ones.
-constexpr int64_t kRoundBytes = 256 << 10;
-constexpr int kDepth = 5;
+constexpr int64_t kRoundBytes = 1 << 20;
+constexpr int kDepth = 3;
 // Below this, a second exchange costs more than the bytes that it saves.
 constexpr int64_t kWholeBytes = 32 << 10;
 
