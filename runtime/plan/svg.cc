@@ -94,6 +94,7 @@ class Panel {
   void DrawValue(const LiveRange& range, bool at_peak) {
     constexpr const char* kBlues[] = {"#9ecae1", "#c6dbef", "#7fb8dc"};
     constexpr const char* kOranges[] = {"#fdae6b", "#fdd0a2", "#fd9a4f"};
+    const auto shade = drawn_++ % 3;
     const Slice& slice = range.slice;
     const double x = X(range.lower), width = X(range.upper) - x;
     const double y = Y(slice.offset + slice.size), height = Y(slice.offset) - y;
@@ -106,7 +107,7 @@ class Panel {
         "<rect class='value' x='%.2f' y='%.2f' width='%.2f' height='%.2f' fill='%s'>"
         "<title>%s</title></rect>\n",
         x, y, std::max(width, 0.3), std::max(height, 0.3),
-        (at_peak ? kOranges : kBlues)[drawn_++ % 3], Escaped(details));
+        at_peak ? kOranges[shade] : kBlues[shade], Escaped(details));
     // A name goes along the longer side, where at least a few letters of it fit.
     const bool upright = height > width;
     const auto letters =

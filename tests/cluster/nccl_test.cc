@@ -3,6 +3,7 @@
 #include <absl/time/clock.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <fstream>
 
 #include "tests/cluster/support.h"
@@ -14,13 +15,18 @@ namespace {
 
 using Catch::Matchers::Contains;
 
+std::string LibraryPath(const std::string& first) {
+  std::string setting = Cat("LD_LIBRARY_PATH=", first, ":", CHORUS_STAND_IN_DIR);
+  if (const char* inherited = std::getenv("LD_LIBRARY_PATH")) setting += Cat(":", inherited);
+  return setting;
+}
+
 /// Workers with the same `machine` see the same GPUs. `libraries` is searched before the stand-in.
 class CudaWorker : public WorkerProcess {
  public:
   explicit CudaWorker(int machine, const std::string& listen = "127.0.0.1:0",
                       const std::string& libraries = CHORUS_STAND_IN_DIR)
-      : WorkerProcess(listen, {Cat("CUDA_STAND_IN_MACHINE=", machine),
-                               Cat("LD_LIBRARY_PATH=", libraries, ":", CHORUS_STAND_IN_DIR)}) {}
+      : WorkerProcess(listen, {Cat("CUDA_STAND_IN_MACHINE=", machine), LibraryPath(libraries)}) {}
 
   int64_t Calls(const std::string& function) const { return std::stoll(Ask("calls " + function)); }
   void AwaitCalls(const std::string& function, int64_t count) const {

@@ -1,5 +1,6 @@
 #include "chorus/runtime/collective/gloo/wire.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <gloo/transport/tcp/context.h>
 #include <gloo/transport/tcp/device.h>
 #include <gloo/transport/tcp/pair.h>
@@ -33,15 +34,22 @@ struct OwnContext {
 
 }  // namespace
 
-// Gloo's thread makes the connection, and after that only hears of it by accident.
+// Gloo's thread makes the connection, and after that only hears of it by accident. Gloo orders its
+// visits with construction and closing only through the kernel, so the atomics here do that too.
 class Wire::Pair final : public OwnContext, public tcp::Pair {
  public:
   explicit Pair(const Device& device)
       : OwnContext{std::static_pointer_cast<tcp::Context>(device->createContext(0, 2))},
-        tcp::Pair(context.get(), static_cast<tcp::Device*>(device.get()), 1, kTimeout) {}
-  ~Pair() override { close(); }
+        tcp::Pair(context.get(), static_cast<tcp::Device*>(device.get()), 1, kTimeout) {
+    taken_over_.store(false);
+  }
+  ~Pair() override {
+    close();
+    static_cast<void>(visits_.load());
+  }
 
   void handleEvents(int events) override {
+    const absl::Cleanup count = [this] { ++visits_; };
     if (taken_over_) {
       sched_yield();
       return;
@@ -95,6 +103,7 @@ class Wire::Pair final : public OwnContext, public tcp::Pair {
   }
 
   std::atomic<bool> taken_over_ = false;
+  std::atomic<unsigned> visits_ = 0;
   bool corked_ = false;
 };
 
