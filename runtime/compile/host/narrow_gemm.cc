@@ -28,7 +28,8 @@ int64_t CostPerRow(const Contraction& shape, int64_t lanes) {
 template <class Vector, size_t kCount, size_t... kLane>
 void AddLanes(Vector (&x)[kCount], std::index_sequence<kLane...> /*lanes*/) {
   CHORUS_UNROLLED for (int round = 1; round <= __builtin_ctz(sizeof...(kLane)); ++round) {
-    CHORUS_UNROLLED for (size_t i = 0; i < kCount >> round; ++i) {
+    const size_t left = kCount >> round;
+    CHORUS_UNROLLED for (size_t i = 0; i < left; ++i) {
       x[i] = __builtin_shufflevector(x[2 * i], x[2 * i + 1], (2 * kLane)...) +
              __builtin_shufflevector(x[2 * i], x[2 * i + 1], (2 * kLane + 1)...);
     }

@@ -219,7 +219,8 @@ Handler DecodeAccess(Opcode& opcode, Instruction& in) {
   constexpr Handler kLoads[] = {Load<uint8_t>, Load<uint16_t>, Load<uint32_t>, Load<uint64_t>};
   constexpr Handler kStores[] = {Store<uint8_t>, Store<uint16_t>, Store<uint32_t>, Store<uint64_t>};
   if (in.type.bits < 8) return nullptr;
-  return (opcode.name == "st" ? kStores : kLoads)[std::countr_zero(in.type.bits / 8U)];
+  const int width = std::countr_zero(in.type.bits / 8U);
+  return opcode.name == "st" ? kStores[width] : kLoads[width];
 }
 
 Handler Decode(Opcode& opcode, Instruction& in) {
