@@ -8,10 +8,13 @@ if(NOT CHORUS_CUDART)
   return()
 endif()
 
+set(sanitize "")
+if(CHORUS_SANITIZE STREQUAL "thread")
+  set(sanitize -Xcompiler=-fsanitize=thread)
+endif()
 add_custom_command(OUTPUT cuda_kernel.o DEPENDS cuda_kernel.cu DEPFILE cuda_kernel.d
   COMMAND ${CHORUS_NVCC} -std=c++20 -gencode=arch=compute_75,code=compute_75 --no-compress
-          -allow-unsupported-compiler -Xcompiler=-fPIC -MD -MF cuda_kernel.d
-          $<$<STREQUAL:${CHORUS_SANITIZE},thread>:-Xcompiler=-fsanitize=thread>
+          -allow-unsupported-compiler -Xcompiler=-fPIC ${sanitize} -MD -MF cuda_kernel.d
           "-I$<JOIN:$<TARGET_PROPERTY:chorus::actors,INTERFACE_INCLUDE_DIRECTORIES>,;-I>"
           -c ${CMAKE_CURRENT_SOURCE_DIR}/cuda_kernel.cu -o cuda_kernel.o
   COMMAND_EXPAND_LISTS VERBATIM)
