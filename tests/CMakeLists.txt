@@ -10,7 +10,8 @@ target_include_directories(chorus_test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(chorus_test_support PUBLIC Catch2::Catch2 chorus::core)
 
 if(CHORUS_SANITIZE STREQUAL "thread")
-  target_sources(chorus_test_support PRIVATE support/instrumented_status.cc)
+  # In the library, since the tests also run the commands.
+  target_sources(chorus_core PRIVATE support/instrumented_status.cc)
 endif()
 
 add_library(chorus_test_rig STATIC support/rig.cc support/scripted_compiler.cc)

@@ -4,11 +4,11 @@
 #include <netinet/tcp.h>
 
 #include <caf/actor_system_config.hpp>
-#include <caf/io/basp_broker.hpp>
 #include <caf/io/broker.hpp>
 #include <caf/io/middleman.hpp>
 #include <unordered_map>
 
+#include "chorus/actors/cluster/basp.h"
 #include "chorus/actors/cluster/lanes.h"
 #include "chorus/actors/support/caf_support.h"
 #include "chorus/runtime/core/status.h"
@@ -74,10 +74,7 @@ struct Task : InternalMessage {
 
 // CAF closes a socket only once it has written everything, which a frozen peer would never allow.
 void LimitUnsentTime(caf::actor_system& system, const caf::node_id& node) {
-  const caf::actor broker =
-      system.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP"));
-  auto& basp = static_cast<caf::io::basp_broker&>(*caf::actor_cast<caf::abstract_actor*>(broker));
-  if (const auto connection = basp.instance.tbl().lookup_direct(node)) {
+  if (const auto connection = BaspOf(system).instance.tbl().lookup_direct(node)) {
     const unsigned milliseconds = 3000;
     setsockopt(static_cast<int>(connection->id()), IPPROTO_TCP, TCP_USER_TIMEOUT, &milliseconds,
                sizeof milliseconds);

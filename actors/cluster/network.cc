@@ -11,7 +11,9 @@
 #include <caf/scoped_actor.hpp>
 #include <caf/send.hpp>
 #include <caf/thread_hook.hpp>
+#include <future>
 
+#include "chorus/actors/cluster/basp.h"
 #include "chorus/actors/cluster/tls.h"
 #include "chorus/actors/support/settings.h"
 #include "chorus/runtime/core/status.h"
@@ -47,6 +49,21 @@ absl::Status Explain(const caf::error& error, bool tls) {
             : "if it uses TLS, give a certificate, a key and an authority");
   }
   return Unavailable("it is not a Chorus worker");
+}
+
+// CAF starts a helper for each peer, which leaks if the system stops before it has.
+void EndPeerHelpers(caf::actor_system& system) {
+  const auto found = std::make_shared<std::promise<std::vector<caf::actor>>>();
+  system.middleman().backend().post([&system, found] {
+    std::vector<caf::actor> helpers;
+    for (const auto& [peer, helper] : BaspOf(system).spawn_servers) helpers.push_back(helper);
+    found->set_value(std::move(helpers));
+  });
+  const caf::scoped_actor self(system, /*hide=*/true);
+  for (const caf::actor& helper : found->get_future().get()) {
+    self->send_exit(helper, caf::exit_reason::kill);
+    self->wait_for(helper);
+  }
 }
 
 }  // namespace
@@ -111,6 +128,7 @@ Network::~Network() {
   if (state_->door)
     caf::anon_send_exit(std::exchange(state_->door, nullptr), caf::exit_reason::user_shutdown);
   state_->system->middleman().backend().post(Link::CloseAll);
+  EndPeerHelpers(*state_->system);
 }
 
 absl::StatusOr<uint16_t> Network::Serve(const Address& address, Host host) {

@@ -5,6 +5,7 @@
 #include <gloo/transport/tcp/device.h>
 #include <gloo/transport/tcp/pair.h>
 #include <gloo/transport/tcp/unbound_buffer.h>
+#include <ifaddrs.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sched.h>
@@ -25,6 +26,18 @@ absl::Status ToStatus(const std::exception& error) {
   if (const size_t end = text.find("] "); text.starts_with('[') && end != std::string_view::npos)
     text.remove_prefix(end + 2);
   return Unavailable("Gloo: ", text);
+}
+
+bool HasAddress(const std::string& interface) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return false;
+  bool found = false;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    found |= entry->ifa_name == interface && entry->ifa_addr != nullptr &&
+             (entry->ifa_addr->sa_family == AF_INET || entry->ifa_addr->sa_family == AF_INET6);
+  }
+  freeifaddrs(first);
+  return found;
 }
 
 // A base of the pair, so that the context outlives it.
@@ -115,14 +128,16 @@ class Wire::Transfer final : public tcp::UnboundBuffer {
 };
 
 absl::StatusOr<Device> OpenDevice(const std::string& host, const std::string& interface) {
+  // Gloo would leak its list of interfaces.
+  if (!interface.empty() && !HasAddress(interface))
+    return InvalidArgument("there is no network interface '", interface, "' with an address");
   tcp::attr place;
   place.hostname = host;
   place.iface = interface;
   try {
     return tcp::CreateDevice(place);
   } catch (const std::exception&) {
-    if (!interface.empty())
-      return InvalidArgument("there is no network interface '", interface, "' with an address");
+    if (!interface.empty()) return InvalidArgument("collectives cannot listen on ", interface);
     return InvalidArgument("collectives cannot listen on ", host, "; name a network interface");
   }
 }
