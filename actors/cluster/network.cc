@@ -5,13 +5,13 @@
 #include "chorus/actors/cluster/network.h"
 
 #include <caf/actor_system_config.hpp>
+#include <caf/detail/sync_request_bouncer.hpp>
 #include <caf/event_based_actor.hpp>
 #include <caf/io/middleman.hpp>
 #include <caf/openssl/manager.hpp>
 #include <caf/scoped_actor.hpp>
 #include <caf/send.hpp>
 #include <caf/thread_hook.hpp>
-#include <future>
 
 #include "chorus/actors/cluster/basp.h"
 #include "chorus/actors/cluster/tls.h"
@@ -51,19 +51,15 @@ absl::Status Explain(const caf::error& error, bool tls) {
   return Unavailable("it is not a Chorus worker");
 }
 
-// CAF starts a helper for each peer, which leaks if the system stops before it has.
-void EndPeerHelpers(caf::actor_system& system) {
-  const auto found = std::make_shared<std::promise<std::vector<caf::actor>>>();
-  system.middleman().backend().post([&system, found] {
-    std::vector<caf::actor> helpers;
-    for (const auto& [peer, helper] : BaspOf(system).spawn_servers) helpers.push_back(helper);
-    found->set_value(std::move(helpers));
+// CAF leaves a broker's mailbox open when it ends, where a late message would keep it for ever.
+void CloseMailboxAtExit(caf::io::basp_broker& broker) {
+  broker.attach_functor([&mailbox = broker.mailbox()](const caf::error& reason) {
+    if (mailbox.closed()) return;
+    mailbox.close();
+    caf::detail::sync_request_bouncer bounce{reason};
+    while (mailbox.queue().new_round(1000, bounce).consumed_items > 0) {
+    }
   });
-  const caf::scoped_actor self(system, /*hide=*/true);
-  for (const caf::actor& helper : found->get_future().get()) {
-    self->send_exit(helper, caf::exit_reason::kill);
-    self->wait_for(helper);
-  }
 }
 
 }  // namespace
@@ -118,7 +114,8 @@ absl::StatusOr<std::unique_ptr<Network>> Network::Start(const TlsFiles& tls) {
   config.set("middleman.connection-timeout", kSilence);
   TuneScheduler(config);
   Link::Configure(config);
-  state->system.emplace(config);
+  caf::actor_system& system = state->system.emplace(config);
+  system.middleman().backend().post([&system] { CloseMailboxAtExit(BaspOf(system)); });
   return std::unique_ptr<Network>(new Network(std::move(state)));
 }
 
@@ -128,7 +125,6 @@ Network::~Network() {
   if (state_->door)
     caf::anon_send_exit(std::exchange(state_->door, nullptr), caf::exit_reason::user_shutdown);
   state_->system->middleman().backend().post(Link::CloseAll);
-  EndPeerHelpers(*state_->system);
 }
 
 absl::StatusOr<uint16_t> Network::Serve(const Address& address, Host host) {
