@@ -10,6 +10,7 @@
 namespace chorus::hlo {
 
 absl::Status CheckFormat(std::string_view text) {
+  if (text.starts_with("HloModule")) return absl::OkStatus();
   constexpr std::string_view kExport = "In JAX, write jax.jit(f).lower(*args).as_text(\"hlo\").";
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     return InvalidArgument("this text is in UTF-16; save it as UTF-8");

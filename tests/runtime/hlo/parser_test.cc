@@ -172,6 +172,8 @@ TEST_CASE("other formats are recognised") {
   REQUIRE_ERROR(Parse("ML\xEFR\x01"), kInvalidArgument, way_out);
   REQUIRE_ERROR(Parse("{ lambda ; a:f32[]. let in (a,) }"), kInvalidArgument, "jaxpr");
   REQUIRE_ERROR(Parse("'HloModule jit_f\\n'"), kInvalidArgument, "in quotes");
+  testing::RequireOk(
+      Parse("HloModule m, note=\"\x01\"\nENTRY e { ROOT x = f32[] parameter(0) }").status());
   REQUIRE_ERROR(Parse(" \n"), kInvalidArgument, "empty");
 }
 
