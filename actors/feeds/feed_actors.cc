@@ -54,7 +54,7 @@ class FeedActor final : public BaseFor<Protocol> {
 
   template <class Request>
   void On(Request& request, ReplyPtr reply) {
-    if (const absl::Status health = replica_.executor()->health(); !health.ok()) {
+    if (const absl::Status health = CheckHealth(); !health.ok()) {
       return reply->Fail(
           Unavailable("the device of replica ", replica_.number(), " is lost: ", health.message()));
     }
@@ -82,6 +82,7 @@ class FeedActor final : public BaseFor<Protocol> {
   }
 
   void On(Wakeup& /*message*/) {
+    CheckHealth().IgnoreError();
     const bool rang = alarm_.Rang();
     alarm_.Set(moderator_.Observe(
         alarm_.now(),
@@ -120,6 +121,13 @@ class FeedActor final : public BaseFor<Protocol> {
   }
 
  private:
+  // A feed's own transfer may be the first to meet a loss, which the service must hear of.
+  absl::Status CheckHealth() const {
+    absl::Status health = replica_.executor()->health();
+    if (!health.ok() && fleet_->progress->on_failure) fleet_->progress->on_failure();
+    return health;
+  }
+
   // On host devices an item needs no transfer, so this is all that a trace shows of its way.
   void Traced(absl::FunctionRef<void()> work) {
     Tracer& tracer = *fleet_->tracer;

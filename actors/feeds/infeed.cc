@@ -171,6 +171,10 @@ absl::StatusOr<bool> Infeed::Push(Waiting& request) {
           CHORUS_ASSIGN_OR_RETURN(const MemoryList memory, Materialize(leaves));
           return transferer.Upload(context, value, form, memory);
         });
+    item.uploaded->When(Event::Stage::kDone,
+                        [&upload = *item.uploaded, channel = replica_.infeed()] {
+                          if (!upload.succeeded()) channel->doorbell.Ring();
+                        });
   }
   value = Literal();
   channel_.ring.Push(std::move(item), bytes);

@@ -325,6 +325,24 @@ TEST_CASE("the same holds on the CUDA stand-in, with driver faults", "[cuda]") {
     return checked;
   });
 }
+
+TEST_CASE("a loss that only an infeed's upload meets still ends what waits", "[cuda]") {
+  const FreshStandIn stand_in({.devices = 1});
+  {
+    std::mt19937 random(1);
+    Simulator simulator(random, {.platform = "cuda", .feed_items = 1});
+    Client client(simulator.runtime());
+    const Future<Items> read = client.SendToOutfeed(0, Dequeue());
+    const Future<Done> written = client.SendToInfeed(0, Enqueue{{Repeat(1), Repeat(2)}});
+    stand_in::FailCall("cuMemcpyAsync", stand_in::kIllegalAddress);
+    simulator.RunUntilQuiet();
+    REQUIRE((read.ready() && written.ready()));
+    CHECK(!read.Get().ok());
+    CHECK(!written.Get().ok());
+    CHECK(Unwrap(client.Call(GetStatistics())).replicas[0].device_memory.bytes_in_use == 0);
+  }
+  stand_in::TakeViolations();
+}
 #endif
 
 }  // namespace
