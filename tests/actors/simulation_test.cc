@@ -2,6 +2,8 @@
 //
 // CHORUS_SEEDS says how many seeds to run, and CHORUS_FIRST_SEED where to start.
 
+#include <absl/cleanup/cleanup.h>
+
 #include <cstdlib>
 #include <list>
 #include <numeric>
@@ -63,6 +65,8 @@ class Scenario {
             .id;
     for (auto& client : clients_) client = std::make_unique<Client>(simulator_.runtime());
   }
+
+  Simulator& simulator() { return simulator_; }
 
   /// Gives how many successful answers were checked against the model.
   int Run() {
@@ -307,16 +311,21 @@ TEST_CASE("the same holds on the CUDA stand-in, with driver faults", "[cuda]") {
     const int devices = seed % 2 == 0 ? 4 : 1;
     const FreshStandIn stand_in({.devices = devices});
     bool ruined = false;
-    const int checked =
-        Scenario(seed, "cuda", [&](std::mt19937& random) {
-          if (random() % 3 == 0) {
-            ruined = true;
-            return stand_in::FailQueuedWork(static_cast<int>(random() % devices));
-          }
-          stand_in::FailCall("",
-                             random() % 2 == 0 ? stand_in::kOutOfMemory : stand_in::kUnknownError,
-                             random() % 40);
-        }).Run();
+    const auto break_device = [&](std::mt19937& random) {
+      if (random() % 3 == 0) {
+        ruined = true;
+        return stand_in::FailQueuedWork(static_cast<int>(random() % devices));
+      }
+      stand_in::FailCall("", random() % 2 == 0 ? stand_in::kOutOfMemory : stand_in::kUnknownError,
+                         random() % 40);
+    };
+    const int checked = [&] {
+      Scenario scenario(seed, "cuda", break_device);
+      // A call that waits for a whole GPU may need another's poller to abort NCCL.
+      stand_in::WhileBlocked([&] { return scenario.simulator().PollDevice(); });
+      const absl::Cleanup forget = [] { stand_in::WhileBlocked(nullptr); };
+      return scenario.Run();
+    }();
     stand_in::CancelFailure();
     // Pumped streams leave their context while suspended, and cannot enter a ruined one again.
     for (const std::string& violation : stand_in::TakeViolations()) {

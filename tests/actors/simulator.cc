@@ -69,6 +69,8 @@ Simulator::Simulator(std::mt19937& random, RuntimeOptions options)
   WaitHook::Exchange(parts_.get());
 }
 
+bool Simulator::PollDevice() { return parts_->poll_device(); }
+
 Simulator::~Simulator() {
   parts_->runtime.reset();
   RunUntilQuiet();

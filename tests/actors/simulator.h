@@ -18,6 +18,8 @@ class Simulator {
   Runtime& runtime();
   /// Delivers one message, or runs one stream, or polls the device. False if none could.
   bool Step();
+  /// Only does the work of the platform's own threads. False if they have none.
+  bool PollDevice();
   void RunUntilQuiet();
   void AdvanceClock(absl::Duration duration);
 

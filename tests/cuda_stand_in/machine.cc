@@ -32,6 +32,7 @@ struct State {
   std::map<std::string_view, int64_t> calls;
   int64_t all_calls = 0;
   std::optional<Injection> injection;
+  std::function<bool()> while_blocked;
 };
 
 void Configure(Machine& machine, const Options& options) {
@@ -263,6 +264,13 @@ void Await(const Point& point) {
   const auto deadline = std::chrono::steady_clock::now() + kHangTime;
   State& state = TheState();
   while (!Advance(kept)) {
+    if (state.while_blocked && std::chrono::steady_clock::now() < deadline) {
+      state.mutex.unlock();
+      const bool busy = state.while_blocked();
+      state.mutex.lock();
+      if (busy) continue;
+      if (Advance(kept)) break;
+    }
     if (state.changed.wait_until(state.mutex, deadline) == std::cv_status::timeout) {
       ReportViolation("waiting", "the stream will never finish");
       Ruin(*kept.stream->device, CUDA_ERROR_LAUNCH_TIMEOUT);
@@ -363,6 +371,8 @@ void FailQueuedWork(int device, int error) {
   const std::lock_guard lock(TheState().mutex);
   TheMachine().devices[device].next_error = static_cast<CUresult>(error);
 }
+
+void WhileBlocked(std::function<bool()> step) { TheState().while_blocked = std::move(step); }
 
 void SetPaused(bool paused) {
   const std::lock_guard lock(TheState().mutex);

@@ -6,6 +6,7 @@
 // prints it and exits with status 70.
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -55,5 +56,9 @@ void FailQueuedWork(int device, int error = kIllegalAddress);
 
 /// While paused no queued work runs, as if each stream were busy with a long kernel.
 void SetPaused(bool paused);
+
+/// For a test with one thread: a driver call that is blocked calls `step`, in place of the other
+/// threads that would go on meanwhile. It says whether anything is left to do. May be empty.
+void WhileBlocked(std::function<bool()> step);
 
 }  // namespace chorus::stand_in
