@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "chorus/runtime/core/float_format.h"
 #include "chorus/runtime/core/half.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/core/strided_copy.h"
@@ -25,12 +26,20 @@ std::string ShortestText(T value) {
   return {text, std::to_chars(text, text + sizeof text, value).ptr};
 }
 
+template <class Part>
+std::string ComplexText(const Literal& array, int64_t index) {
+  return Cat("(", ShortestText(Load<Part>(array, 2 * index)), ", ",
+             ShortestText(Load<Part>(array, 2 * index + 1)), ")");
+}
+
 std::string ElementText(const Literal& array, int64_t index) {
   const ElementType type = array.shape().type();
   if (type == ElementType::kPred) return array.AsDouble(index) != 0 ? "true" : "false";
   if (type == ElementType::kU64) return Cat(Load<uint64_t>(array, index));
   if (type == ElementType::kS64) return Cat(Load<int64_t>(array, index));
   if (IsInteger(type)) return Cat(static_cast<int64_t>(array.AsDouble(index)));
+  if (type == ElementType::kC64) return ComplexText<float>(array, index);
+  if (type == ElementType::kC128) return ComplexText<double>(array, index);
   if (type == ElementType::kF64) return ShortestText(array.AsDouble(index));
   return ShortestText(static_cast<float>(array.AsDouble(index)));
 }
@@ -193,8 +202,13 @@ double Literal::AsDouble(int64_t index) const {
       return Load<float>(*this, index);
     case kF64:
       return Load<double>(*this, index);
+    case kC64:
+      return Load<float>(*this, 2 * index + 1) == 0 ? Load<float>(*this, 2 * index) : kNone;
+    case kC128:
+      return Load<double>(*this, 2 * index + 1) == 0 ? Load<double>(*this, 2 * index) : kNone;
     default:
-      return kNone;
+      // Only the floats of up to 8 bits are left.
+      return Decode(FormatOf(shape_.type()), Load<uint8_t>(*this, index));
   }
 }
 

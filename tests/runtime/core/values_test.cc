@@ -79,5 +79,33 @@ TEST_CASE("16-bit floats convert exactly, and round to even") {
   CHECK(std::isnan(BF16ToFloat(FloatToBF16(std::bit_cast<float>(0x7F800001U)))));
 }
 
+TEST_CASE("the narrow floats and complex numbers print their values") {
+  using enum ElementType;
+  const auto typed = [](ElementType type, int64_t count, const Literal& raw) {
+    return Literal(Shape(type, {count}), raw.buffer());
+  };
+  const Literal bytes = Literal::Vector<uint8_t>({0x00, 0x80, 0x40, 0xC4, 0x7C, 0x7F});
+  for (const auto& [type, values] : {std::pair(kF8E3M4, "{0, -0, 2, -2.5, nan, nan}"),
+                                     {kF8E4M3, "{0, -0, 2, -3, nan, nan}"},
+                                     {kF8E4M3FN, "{0, -0, 2, -3, 384, nan}"},
+                                     {kF8E4M3FNUZ, "{0, nan, 1, -1.5, 192, 240}"},
+                                     {kF8E4M3B11FNUZ, "{0, nan, 0.125, -0.1875, 24, 30}"},
+                                     {kF8E5M2, "{0, -0, 2, -4, inf, nan}"},
+                                     {kF8E5M2FNUZ, "{0, nan, 1, -2, 32768, 57344}"}}) {
+    CHECK(typed(type, 6, bytes).ToString() == Cat(Name(type), "[6] ", values));
+  }
+  CHECK(typed(kF8E8M0FNU, 6, bytes).AsDouble(0) == 0x1p-127);
+  CHECK(typed(kF8E8M0FNU, 6, bytes).AsDouble(1) == 2);
+  CHECK(typed(kF8E4M3FN, 1, Literal::Scalar<uint8_t>(1)).AsDouble() == 0x1p-9);
+  CHECK(typed(kF4E2M1FN, 3, Literal::Vector<uint8_t>({0, 1, 15})).ToString() ==
+        "f4e2m1fn[3] {0, 0.5, -6}");
+  for (const Literal& complex : {typed(kC64, 2, Literal::Vector<float>({0.1F, -2, 3, 0})),
+                                 typed(kC128, 2, Literal::Vector<double>({0.1, -2, 3, 0}))}) {
+    CHECK_THAT(complex.ToString(), Catch::EndsWith("[2] {(0.1, -2), (3, 0)}"));
+    CHECK(std::isnan(complex.AsDouble(0)));
+    CHECK(complex.AsDouble(1) == 3);
+  }
+}
+
 }  // namespace
 }  // namespace chorus::testing
