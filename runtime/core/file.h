@@ -13,6 +13,7 @@ namespace chorus {
 absl::StatusOr<std::string> ReadFile(const std::string& path, int64_t max_bytes = int64_t{4} << 30);
 
 /// Replaces `path` with the concatenated `parts`, so that readers see all of them or none.
+/// The file keeps its permissions. A symbolic link stays, and what it leads to is replaced.
 absl::Status WriteFile(const std::string& path, std::initializer_list<std::string_view> parts);
 
 }  // namespace chorus
