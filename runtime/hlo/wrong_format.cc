@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "chorus/runtime/core/lfs_pointer.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/hlo/scanner.h"
 
@@ -11,6 +12,7 @@ namespace chorus::hlo {
 
 absl::Status CheckFormat(std::string_view text) {
   if (text.starts_with("HloModule")) return absl::OkStatus();
+  CHORUS_RETURN_IF_ERROR(RefuseLfsPointer(text));
   constexpr std::string_view kExport = "In JAX, write jax.jit(f).lower(*args).as_text(\"hlo\").";
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     return InvalidArgument("this text is in UTF-16; save it as UTF-8");

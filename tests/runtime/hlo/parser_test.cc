@@ -169,6 +169,8 @@ TEST_CASE("other formats are recognised") {
                 "StableHLO");
   REQUIRE_ERROR(Parse("#loc1 = loc(\"x\")\nmodule @jit_f {}"), kInvalidArgument, way_out);
   REQUIRE_ERROR(Parse("\n\x05jit_f\x12\x06main.3"), kInvalidArgument, "HloModuleProto");
+  REQUIRE_ERROR(Parse("version https://git-lfs.github.com/spec/v1\n"), kInvalidArgument,
+                "git lfs pull");
   REQUIRE_ERROR(Parse("ML\xEFR\x01"), kInvalidArgument, way_out);
   REQUIRE_ERROR(Parse("{ lambda ; a:f32[]. let in (a,) }"), kInvalidArgument, "jaxpr");
   REQUIRE_ERROR(Parse("'HloModule jit_f\\n'"), kInvalidArgument, "in quotes");
