@@ -1,7 +1,7 @@
 find_package(nlohmann_json REQUIRED)
 
 chorus_library(core
-  SOURCES aligned_memory.cc element_type.cc file.cc file_draft.cc
+  SOURCES aligned_memory.cc element_check.cc element_type.cc file.cc file_draft.cc
           float_format.cc half.cc host_buffer.cc literal.cc npy.cc safetensors.cc shape.cc
           spare_blocks.cc strided_copy.cc
   HEADERS element_type.h file.h half.h host_buffer.h literal.h npy.h safetensors.h shape.h
@@ -9,3 +9,5 @@ chorus_library(core
   PRIVATE absl::time $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 # Its one parse of a small header is not worth optimising the JSON library for.
 set_source_files_properties(safetensors.cc PROPERTIES COMPILE_OPTIONS -O0)
+# At -O2, GCC 12 vectorises only loops whose length it knows.
+set_source_files_properties(element_check.cc PROPERTIES COMPILE_OPTIONS -O3)

@@ -5,7 +5,10 @@
 #include <charconv>
 #include <numeric>
 
+#include "chorus/runtime/core/element_check.h"
 #include "chorus/runtime/core/file.h"
+#include "chorus/runtime/core/file_draft.h"
+#include "chorus/runtime/core/lfs_pointer.h"
 #include "chorus/runtime/core/status.h"
 
 namespace chorus {
@@ -31,6 +34,8 @@ absl::StatusOr<ElementType> TypeOf(std::string_view code, std::optional<ElementT
   if (expected && BitWidth(*expected) > 0 && code == CodeOf(*expected)) return *expected;
   if (code == "V1") return ElementType::kS4;
   if (code == "V2") return ElementType::kBF16;
+  // ml_dtypes saves this one type under a code of its own, which NumPy cannot load.
+  if (code == "f1") return ElementType::kF8E5M2;
   for (const auto& [known, type] : kCodes) {
     if (known == code) return type;
   }
@@ -95,6 +100,7 @@ absl::StatusOr<Header> ParseHeader(std::string_view dictionary) {
 
 // Takes the preamble and the dictionary off the front of `contents`, and gives the latter.
 absl::StatusOr<std::string_view> TakeDictionary(std::string_view& contents) {
+  CHORUS_RETURN_IF_ERROR(RefuseLfsPointer(contents));
   if (contents.starts_with("PK"))
     return InvalidArgument("this is a zip archive, such as .npz; save each array with numpy.save");
   if (contents.starts_with('\x80'))
@@ -114,6 +120,24 @@ absl::StatusOr<std::string_view> TakeDictionary(std::string_view& contents) {
   for (size_t i = start; i-- > 8;) length = length << 8 | static_cast<uint8_t>(contents[i]);
   if (length > contents.size() - start) return truncated();
   return std::exchange(contents, contents.substr(start + length)).substr(start, length);
+}
+
+absl::Status CheckData(ElementType type, std::optional<ElementType> expected,
+                       std::span<const std::byte> data) {
+  const absl::Status status = CheckElements(type, data);
+  if (status.ok()) return status;
+  if (type == ElementType::kPred)
+    return InvalidArgument(status.message(), "; save `array.view('uint8') != 0` instead");
+  if (!expected) {
+    return InvalidArgument(status.message(),
+                           "; the dtype V1 does not say what the bytes are, so if they are 8-bit "
+                           "floats, give their type as `expected`");
+  }
+  const std::string cause = type == *expected
+                                ? std::string(status.message())
+                                : Cat("the array is of raw bytes (V1), not ", Name(*expected));
+  return InvalidArgument(cause,
+                         "; it may hold 8-bit floats, so convert it with astype() before saving");
 }
 
 // Brings elements into the form that Literal promises.
@@ -146,6 +170,7 @@ absl::StatusOr<Literal> ParseNpy(std::string_view contents, std::optional<Elemen
     return InvalidArgument(std::ssize(contents) - shape.host_bytes(), " bytes follow the ",
                            shape.ToString(), " array; save one array per file");
   }
+  CHORUS_RETURN_IF_ERROR(CheckData(type, expected, std::as_bytes(std::span(contents))));
   if (header.fortran_order) {
     std::vector<int64_t> column_major(shape.rank());
     std::iota(column_major.begin(), column_major.end(), 0);
@@ -164,15 +189,24 @@ absl::StatusOr<Literal> ReadNpy(const std::string& path, std::optional<ElementTy
 }
 
 absl::Status WriteNpy(const std::string& path, const Literal& array) {
+  CHORUS_ASSIGN_OR_RETURN(FileDraft draft, detail::DraftNpy(path, array));
+  return draft.Commit();
+}
+
+absl::StatusOr<FileDraft> detail::DraftNpy(const std::string& path, const Literal& array) {
   const Shape& shape = array.shape();
   if (!shape.is_array())
     return InvalidArgument("cannot write ", shape.ToString(), " to ", path,
                            ": a .npy file holds one array");
   CHORUS_ASSIGN_OR_RETURN(Literal dense, array.RowMajor());
+  CHORUS_RETURN_IF_ERROR(
+      WithContext(CheckElements(shape.type(), dense.bytes()), "cannot write ", path));
   if (IsSubByte(shape.type())) {
     // NumPy's sub-byte types keep their spare bits clear.
     const auto mask = static_cast<std::byte>((1 << BitWidth(shape.type())) - 1);
-    for (std::byte& value : dense.mutable_bytes()) value &= mask;
+    CHORUS_ASSIGN_OR_RETURN(HostBuffer bytes, HostBuffer::CopyOf(dense.bytes()));
+    for (std::byte& value : bytes.bytes()) value &= mask;
+    dense = Literal(dense.shape(), std::move(bytes));
   }
   const std::string code = CodeOf(shape.type());
   const bool orderless = HostByteWidth(shape.type()) == 1 || code[0] == 'V';
@@ -184,11 +218,11 @@ absl::Status WriteNpy(const std::string& path, const Literal& array) {
   header += '\n';
   const char preamble[] = {1, 0, static_cast<char>(header.size() & 0xFF),
                            static_cast<char>(header.size() >> 8)};
-  return WriteFile(path,
-                   {kMagic,
-                    {preamble, sizeof preamble},
-                    header,
-                    {reinterpret_cast<const char*>(dense.bytes().data()), dense.bytes().size()}});
+  return FileDraft::Write(
+      path, {kMagic,
+             {preamble, sizeof preamble},
+             header,
+             {reinterpret_cast<const char*>(dense.bytes().data()), dense.bytes().size()}});
 }
 
 }  // namespace chorus

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "chorus/runtime/core/element_check.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/core/strided_copy.h"
 #include "chorus/runtime/transfer/packing.h"
@@ -13,6 +14,11 @@ namespace {
 std::span<std::byte> ElementsOf(const Literal& array, int64_t offset, std::span<std::byte> chunk) {
   const int64_t per_byte = 8 / BitWidth(array.shape().type());
   return array.buffer().Slice(offset * per_byte, std::ssize(chunk) * per_byte).bytes();
+}
+
+absl::Status CheckLeaves(const Literal& value) {
+  for (const Literal& element : value.elements()) CHORUS_RETURN_IF_ERROR(CheckLeaves(element));
+  return CheckElements(value.shape().type(), value.bytes());
 }
 
 }  // namespace
@@ -35,6 +41,7 @@ absl::StatusOr<Shape> DeviceShapeFor(const Literal& value, const std::optional<S
     return InvalidArgument("a literal of shape ", value.shape().ToString(), " does not fit ",
                            shape.ToString());
   }
+  CHORUS_RETURN_IF_ERROR(CheckLeaves(value));
   return shape.WithoutLayout();
 }
 

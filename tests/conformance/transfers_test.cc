@@ -42,7 +42,7 @@ TEST_CASE("sub-byte integers are packed with the first in the low bits") {
   };
   CHECK(packed(kS4, {1, 2, 3}) == std::vector<uint8_t>{0x21, 0x03});
   CHECK(packed(kS4, {0xFF, 0xF8, 0xFE}) == std::vector<uint8_t>{0x8F, 0x0E});
-  CHECK(packed(kU2, {1, 2, 3, 0, 0xFD}) == std::vector<uint8_t>{0x39, 0x01});
+  CHECK(packed(kU2, {1, 2, 3, 0, 1}) == std::vector<uint8_t>{0x39, 0x01});
 
   const Handle handle = rig.Must(Allocate{Shape(kS4, {2})});
   rig.Must(WriteBytes{{handle}, Bytes({0x8F})});
@@ -198,6 +198,16 @@ TEST_CASE("the last byte of a buffer over 2 GiB arrives", "[large]") {
   const Future<Handles> echo = rig.StartEcho(value.shape());
   RequireOk(rig.In(Enqueue{{std::move(value)}}).Get().status());
   CHECK(Unwrap(rig.Out(Dequeue()).Get()).items.at(0).data<uint8_t>().back() == 78);
+}
+
+TEST_CASE("bytes that the element type cannot hold are refused") {
+  Rig rig;
+  for (const ElementType type : {kPred, kS2, kU2, kS4, kU4}) {
+    const Literal value = Literal::Tuple({Literal(Shape(type, {2}), Bytes({1, 0x38}))});
+    REQUIRE_ERROR(rig.Call(Upload{.values = {value}}), kInvalidArgument,
+                  "element 1 is the byte 0x38");
+    REQUIRE_ERROR(rig.In(Enqueue{.items = {value}}).Get(), kInvalidArgument, "cannot hold");
+  }
 }
 
 }  // namespace
