@@ -1,7 +1,7 @@
 find_package(nlohmann_json REQUIRED)
 
 chorus_library(core
-  SOURCES aligned_memory.cc element_check.cc element_type.cc file.cc file_draft.cc
+  SOURCES aligned_memory.cc element_check.cc element_type.cc file.cc file_draft.cc file_version.cc
           float_format.cc half.cc host_buffer.cc literal.cc npy.cc safetensors.cc shape.cc
           spare_blocks.cc strided_copy.cc
   HEADERS element_type.h file.h half.h host_buffer.h literal.h npy.h safetensors.h shape.h

@@ -1,45 +1,57 @@
 #include "chorus/runtime/core/safetensors.h"
 
-#include <absl/cleanup/cleanup.h>
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
+#include <algorithm>
 #include <cstring>
+#include <filesystem>
 #include <nlohmann/json.hpp>
+#include <optional>
 
+#include "chorus/runtime/core/element_check.h"
+#include "chorus/runtime/core/file_version.h"
+#include "chorus/runtime/core/lfs_pointer.h"
 #include "chorus/runtime/core/status.h"
 
 namespace chorus {
+
+struct detail::StoredArray {
+  std::shared_ptr<const FileVersion> file;
+  int64_t offset = 0;
+  /// Unimplemented if the dtype is unknown.
+  absl::StatusOr<Shape> shape;
+};
+
 namespace {
 
+namespace fs = std::filesystem;
+using detail::StoredArray;
+using Arrays = std::map<std::string, std::shared_ptr<const StoredArray>>;
+using File = std::shared_ptr<const FileVersion>;
 using Json = nlohmann::json;
 
-absl::StatusOr<HostBuffer> Map(const std::string& path) {
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return absl::ErrnoToStatus(errno, "cannot read it");
-  const absl::Cleanup closer = [file] { close(file); };
-  struct stat about{};
-  if (fstat(file, &about) != 0 || !S_ISREG(about.st_mode))
-    return InvalidArgument("it is not a regular file");
-  const auto size = static_cast<size_t>(about.st_size);
-  if (size == 0) return HostBuffer();
-  void* const data =
-      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file, 0);
-  if (data == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map it");
-  return HostBuffer(std::shared_ptr<void>(data, [size](void* mapped) { munmap(mapped, size); }),
-                    {static_cast<std::byte*>(data), size});
-}
+constexpr int64_t kMaxJsonBytes = 100'000'000;
 
 absl::StatusOr<ElementType> TypeOf(const std::string& dtype) {
   using enum ElementType;
   static constexpr std::pair<std::string_view, ElementType> kTypes[] = {
-      {"BOOL", kPred},        {"U8", kU8},   {"I8", kS8},          {"U16", kU16},
-      {"I16", kS16},          {"U32", kU32}, {"I32", kS32},        {"U64", kU64},
-      {"I64", kS64},          {"F16", kF16}, {"BF16", kBF16},      {"F32", kF32},
-      {"F64", kF64},          {"C64", kC64}, {"F8_E5M2", kF8E5M2}, {"F8_E4M3", kF8E4M3FN},
-      {"F8_E8M0", kF8E8M0FNU}};
+      {"BOOL", kPred},
+      {"U8", kU8},
+      {"I8", kS8},
+      {"U16", kU16},
+      {"I16", kS16},
+      {"U32", kU32},
+      {"I32", kS32},
+      {"U64", kU64},
+      {"I64", kS64},
+      {"F16", kF16},
+      {"BF16", kBF16},
+      {"F32", kF32},
+      {"F64", kF64},
+      {"C64", kC64},
+      {"F8_E5M2", kF8E5M2},
+      {"F8_E4M3", kF8E4M3FN},
+      {"F8_E8M0", kF8E8M0FNU},
+      {"F8_E4M3FNUZ", kF8E4M3FNUZ},
+      {"F8_E5M2FNUZ", kF8E5M2FNUZ}};
   for (const auto& [name, type] : kTypes) {
     if (name == dtype) return type;
   }
@@ -59,48 +71,129 @@ absl::StatusOr<std::vector<int64_t>> Counts(const Json& entry, const char* key) 
   return counts;
 }
 
-absl::StatusOr<Literal> ReadArray(const Json& entry, const HostBuffer& data) {
+absl::StatusOr<StoredArray> Locate(const Json& entry, const File& file, int64_t data_start) {
   const auto dtype = entry.find("dtype");
   if (dtype == entry.end() || !dtype->is_string()) return InvalidArgument("it has no dtype");
-  CHORUS_ASSIGN_OR_RETURN(const ElementType type, TypeOf(dtype->get<std::string>()));
   CHORUS_ASSIGN_OR_RETURN(const std::vector<int64_t> dims, Counts(entry, "shape"));
   CHORUS_ASSIGN_OR_RETURN(const std::vector<int64_t> range, Counts(entry, "data_offsets"));
   if (range.size() != 2 || range[0] > range[1])
     return InvalidArgument("its data_offsets is not valid");
-  if (range[1] > data.size())
-    return InvalidArgument("the file is truncated: it ends ", range[1] - data.size(),
+  if (const int64_t missing = data_start + range[1] - file->size(); missing > 0) {
+    return InvalidArgument("the file is truncated: it ends ", missing,
                            " bytes before the array does");
-  const Literal array(Shape(type, dims), data.Slice(range[0], range[1] - range[0]));
-  CHORUS_RETURN_IF_ERROR(array.Validate());
-  return array;
+  }
+  const absl::StatusOr<ElementType> type = TypeOf(dtype->get<std::string>());
+  if (!type.ok()) return StoredArray{.file = file, .shape = type.status()};
+  const Shape shape(*type, dims);
+  CHORUS_RETURN_IF_ERROR(shape.Validate());
+  if (shape.host_bytes() != range[1] - range[0]) {
+    return InvalidArgument(shape.ToString(), " needs ", shape.host_bytes(), " bytes, but it has ",
+                           range[1] - range[0]);
+  }
+  return StoredArray{file, data_start + range[0], shape};
 }
 
-absl::StatusOr<std::map<std::string, Literal>> ReadArrays(const std::string& path) {
-  constexpr uint64_t kMaxHeaderBytes = 100'000'000;
-  CHORUS_ASSIGN_OR_RETURN(const HostBuffer file, Map(path));
-  uint64_t header_bytes = 0;
-  if (file.size() > 8) std::memcpy(&header_bytes, file.data(), sizeof header_bytes);
-  if (header_bytes == 0 || header_bytes > kMaxHeaderBytes || file.data()[8] != std::byte{'{'})
-    return InvalidArgument("it is not a safetensors file");
-  const auto data_start = static_cast<int64_t>(8 + header_bytes);
-  if (data_start > file.size()) return InvalidArgument("it is truncated within its header");
-  const auto* const text = reinterpret_cast<const char*>(file.data());
-  const Json header = Json::parse(text + 8, text + data_start, nullptr, /*allow_exceptions=*/false);
+// Up to `size` bytes.
+absl::StatusOr<std::string> ReadText(const File& file, int64_t offset, int64_t size) {
+  std::string text(std::min(size, file->size() - offset), '\0');
+  CHORUS_RETURN_IF_ERROR(file->Read(offset, std::as_writable_bytes(std::span(text))));
+  return text;
+}
+
+// Enough of a file to tell what it is.
+absl::StatusOr<std::string> ReadStart(const File& file) { return ReadText(file, 0, 64); }
+
+// The length of the header, if `start` begins a safetensors file.
+std::optional<int64_t> HeaderBytes(std::string_view start) {
+  int64_t bytes = 0;
+  if (start.size() <= sizeof bytes || start[sizeof bytes] != '{') return std::nullopt;
+  std::memcpy(&bytes, start.data(), sizeof bytes);
+  return bytes > 0 && bytes <= kMaxJsonBytes ? std::optional(bytes) : std::nullopt;
+}
+
+absl::StatusOr<Arrays> ReadHeader(const File& file) {
+  CHORUS_ASSIGN_OR_RETURN(const std::string start, ReadStart(file));
+  CHORUS_RETURN_IF_ERROR(RefuseLfsPointer(start));
+  const std::optional<int64_t> header_bytes = HeaderBytes(start);
+  if (!header_bytes) return InvalidArgument("it is not a safetensors file");
+  const int64_t data_start = 8 + *header_bytes;
+  if (data_start > file->size()) return InvalidArgument("it is truncated within its header");
+  CHORUS_ASSIGN_OR_RETURN(const std::string text, ReadText(file, 8, *header_bytes));
+  const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) return InvalidArgument("its header is not valid JSON");
-  std::map<std::string, Literal> arrays;
+  Arrays arrays;
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") continue;
-    absl::StatusOr<Literal> array = ReadArray(entry, file.Slice(data_start, file.size()));
+    absl::StatusOr<StoredArray> array = Locate(entry, file, data_start);
     CHORUS_RETURN_IF_ERROR(WithContext(array.status(), "array '", name, "'"));
-    arrays.emplace(name, *std::move(array));
+    arrays.emplace(name, std::make_shared<StoredArray>(*std::move(array)));
   }
   return arrays;
+}
+
+// Only the name is confined to the folder. A link may lead anywhere, as those in Hugging Face's
+// cache do.
+absl::StatusOr<Arrays> ReadShard(const fs::path& folder, const std::string& name) {
+  const fs::path relative = fs::path(name).lexically_normal();
+  if (relative.empty() || name.find('\0') != name.npos)
+    return InvalidArgument("that is not the name of a file");
+  if (relative.is_absolute() || *relative.begin() == "..")
+    return InvalidArgument("it is outside the index's folder; a shard must be in it or below it");
+  CHORUS_ASSIGN_OR_RETURN(const File file, FileVersion::Open(folder / relative));
+  return ReadHeader(file);
+}
+
+absl::StatusOr<Arrays> ReadIndex(const File& file) {
+  if (file->size() > kMaxJsonBytes)
+    return InvalidArgument("it is not a safetensors file, and is too large for an index");
+  CHORUS_ASSIGN_OR_RETURN(const std::string text, ReadText(file, 0, file->size()));
+  const Json index = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (index.is_discarded())
+    return InvalidArgument("it is not a safetensors file, and as an index it is not valid JSON");
+  const auto weight_map = index.find("weight_map");
+  if (weight_map == index.end() || !weight_map->is_object())
+    return InvalidArgument("it is not a safetensors file, and as an index it has no weight_map");
+  std::map<std::string, Arrays> shards;
+  Arrays arrays;
+  for (const auto& [name, value] : weight_map->items()) {
+    if (!value.is_string()) return InvalidArgument("it names no shard for the array '", name, "'");
+    const auto& shard_name = value.get_ref<const std::string&>();
+    const auto [shard, is_new] = shards.try_emplace(shard_name);
+    if (is_new) {
+      absl::StatusOr<Arrays> read = ReadShard(fs::path(file->path()).parent_path(), shard_name);
+      CHORUS_RETURN_IF_ERROR(WithContext(read.status(), "shard '", shard_name, "'"));
+      shard->second = *std::move(read);
+    }
+    const auto array = shard->second.find(name);
+    if (array == shard->second.end()) {
+      return InvalidArgument("the array '", name, "' is missing from its shard '", shard_name,
+                             "'; are the index and the shards of the same model?");
+    }
+    arrays.insert(*array);
+  }
+  return arrays;
+}
+
+absl::StatusOr<Arrays> ListArrays(const std::string& path) {
+  CHORUS_ASSIGN_OR_RETURN(const File file, FileVersion::Open(path));
+  CHORUS_ASSIGN_OR_RETURN(const std::string start, ReadStart(file));
+  const size_t first = start.find_first_not_of("\xEF\xBB\xBF \t\r\n");
+  const bool is_json = !HeaderBytes(start) && first != start.npos && start[first] == '{';
+  return is_json ? ReadIndex(file) : ReadHeader(file);
+}
+
+absl::StatusOr<Literal> ReadArray(const StoredArray& stored) {
+  CHORUS_ASSIGN_OR_RETURN(const Shape shape, stored.shape);
+  CHORUS_ASSIGN_OR_RETURN(HostBuffer bytes, HostBuffer::Allocate(shape.host_bytes()));
+  CHORUS_RETURN_IF_ERROR(stored.file->Read(stored.offset, bytes.bytes()));
+  CHORUS_RETURN_IF_ERROR(CheckElements(shape.type(), bytes.bytes()));
+  return Literal(shape, std::move(bytes));
 }
 
 }  // namespace
 
 absl::StatusOr<Safetensors> Safetensors::Open(const std::string& path) {
-  auto arrays = ReadArrays(path);
+  absl::StatusOr<Arrays> arrays = ListArrays(path);
   CHORUS_RETURN_IF_ERROR(WithContext(arrays.status(), path));
   Safetensors file;
   file.path_ = path;
@@ -117,17 +210,17 @@ absl::StatusOr<Literal> Safetensors::Get(const std::string& name) const {
       absl::StrAppend(&nearby, i > 0 ? ", " : ", such as ", (found++)->first);
     return NotFound(path_, " has no array '", name, "'; it has ", arrays_.size(), nearby);
   }
-  const Literal& array = found->second;
-  // The format does not promise that elements are aligned.
-  if (reinterpret_cast<uintptr_t>(array.buffer().data()) % HostByteWidth(array.shape().type()) == 0)
-    return array;
-  CHORUS_ASSIGN_OR_RETURN(HostBuffer aligned, HostBuffer::CopyOf(array.bytes()));
-  return Literal(array.shape(), std::move(aligned));
+  absl::StatusOr<Literal> array = ReadArray(*found->second);
+  CHORUS_RETURN_IF_ERROR(
+      WithContext(array.status(), found->second->file->path(), ": array '", name, "'"));
+  return array;
 }
 
 std::map<std::string, Shape> Safetensors::shapes() const {
   std::map<std::string, Shape> shapes;
-  for (const auto& [name, array] : arrays_) shapes.emplace(name, array.shape());
+  for (const auto& [name, array] : arrays_) {
+    if (array->shape.ok()) shapes.emplace(name, *array->shape);
+  }
   return shapes;
 }
 
