@@ -32,7 +32,7 @@ std::string ToJson(const plan::Plan& plan) {
                                    {"lower_bound_bytes", statistics.lower_bound_bytes},
                                    {"total_bytes", statistics.total_bytes}};
   object["temp_buffers"] = std::move(buffers);
-  return object.dump() + "\n";
+  return object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
 
 absl::Status Show(const plan::Plan& plan, const PlanFlags& flags) {

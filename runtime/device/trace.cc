@@ -3,28 +3,16 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "chorus/runtime/core/status.h"
 
 namespace chorus {
 namespace {
 
-std::string Quote(const std::string& text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    const auto code = static_cast<unsigned char>(c);
-    if (code < 0x20 || code >= 0x7F || c == '"' || c == '\\') {
-      absl::StrAppend(&quoted, "\\u", absl::Hex(code, absl::kZeroPad4));
-    } else {
-      quoted += c;
-    }
-  }
-  return quoted + '"';
-}
+using Json = nlohmann::ordered_json;
 
-std::string Microseconds(int64_t ns) {
-  return Cat(ns / 1000, ".", absl::Dec(ns % 1000, absl::kZeroPad3));
-}
+double Microseconds(int64_t ns) { return static_cast<double>(ns) / 1000; }
 
 }  // namespace
 
@@ -37,31 +25,44 @@ std::string Trace::ToJson() const {
     if (span.category == "request") requests[span.request] = &span;
     origin = std::min(origin, span.begin_ns);
   }
-  std::string json =
-      Cat(R"({"displayTimeUnit":"ns","droppedSpans":)", dropped, R"(,"traceEvents":[)", "\n",
-          R"({"ph":"M","pid":1,"name":"process_name","args":{"name":"Chorus"}})");
+  // Each event becomes text at once, since a tree of them all would take many times the memory.
+  std::string events;
+  const auto add = [&](const Json& event) {
+    absl::StrAppend(&events, events.empty() ? "\n" : ",\n",
+                    event.dump(-1, ' ', false, Json::error_handler_t::replace));
+  };
+  add({{"ph", "M"}, {"pid", 1}, {"name", "process_name"}, {"args", {{"name", "Chorus"}}}});
   int last_track = 0;
   for (auto& [name, id] : tracks) {
     id = ++last_track;
-    absl::StrAppend(&json, ",\n", R"({"ph":"M","pid":1,"name":"thread_name","tid":)", id,
-                    R"(,"args":{"name":)", Quote(name), "}}");
+    add({{"ph", "M"},
+         {"pid", 1},
+         {"name", "thread_name"},
+         {"tid", id},
+         {"args", {{"name", name}}}});
   }
-  const auto start_of = [&](const TraceSpan& span) {
-    return Cat(R"("pid":1,"tid":)", tracks[span.track], R"(,"ts":)",
-               Microseconds(span.begin_ns - origin));
+  const auto add_at_start = [&](const TraceSpan& span, Json event) {
+    event["pid"] = 1;
+    event["tid"] = tracks[span.track];
+    event["ts"] = Microseconds(span.begin_ns - origin);
+    add(event);
   };
-  int64_t arrows = 0;
+  int64_t arrow = 0;
   for (const TraceSpan& span : spans) {
-    absl::StrAppend(&json, ",\n", R"({"ph":"X",)", start_of(span), R"(,"dur":)",
-                    Microseconds(span.end_ns - span.begin_ns), R"(,"cat":)", Quote(span.category),
-                    R"(,"name":)", Quote(span.name), "}");
+    add_at_start(span, {{"ph", "X"},
+                        {"cat", span.category},
+                        {"name", span.name},
+                        {"dur", Microseconds(span.end_ns - span.begin_ns)}});
     const auto request = requests.find(span.request);
     if (span.category != "job" || request == requests.end()) continue;
-    const std::string arrow = Cat(R"("cat":"request","name":"request","id":)", ++arrows, ",");
-    absl::StrAppend(&json, ",\n", R"({"ph":"s",)", arrow, start_of(*request->second), "},\n",
-                    R"({"ph":"f","bp":"e",)", arrow, start_of(span), "}");
+    ++arrow;
+    add_at_start(*request->second,
+                 {{"ph", "s"}, {"cat", "request"}, {"name", "request"}, {"id", arrow}});
+    add_at_start(
+        span, {{"ph", "f"}, {"bp", "e"}, {"cat", "request"}, {"name", "request"}, {"id", arrow}});
   }
-  return json + "\n]}\n";
+  return Cat(R"({"displayTimeUnit":"ns","droppedSpans":)", dropped, R"(,"traceEvents":[)", events,
+             "\n]}\n");
 }
 
 }  // namespace chorus

@@ -1,7 +1,10 @@
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <bit>
+#include <nlohmann/json.hpp>
 
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/plan/internal.h"
@@ -21,17 +24,32 @@ constexpr std::string_view kStyle =
     ".value{stroke:#345;stroke-width:.3}.value:hover{stroke:#000;stroke-width:2}"
     ".peak{stroke:#c22;stroke-dasharray:5 4;pointer-events:none}</style>\n";
 
-// XML allows neither control characters nor broken UTF-8, so only ASCII is kept.
+// `text` with U+FFFD in place of whatever is not UTF-8. The JSON library has the only decoder here.
+std::string ValidUtf8(std::string_view text) {
+  using Json = nlohmann::json;
+  return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+// XML allows no broken UTF-8, few control characters, and neither U+FFFE nor U+FFFF.
 std::string Escaped(std::string_view text) {
   std::string escaped;
-  for (const char c : text) {
+  for (const char c : ValidUtf8(text)) {
     if (std::string_view("<>&\"'").find(c) != std::string_view::npos) {
       escaped += Cat("&#", int{c}, ";");
     } else {
-      escaped += c == '\n' || (c >= ' ' && c < 0x7F) ? c : '?';
+      escaped += c != '\n' && absl::ascii_iscntrl(c) ? '?' : c;
     }
   }
-  return escaped;
+  return absl::StrReplaceAll(escaped, {{"\xEF\xBF\xBE", "?"}, {"\xEF\xBF\xBF", "?"}});
+}
+
+// How many bytes of valid UTF-8 make its first `count` characters, or all that it has.
+size_t BytesOfFirst(size_t count, std::string_view text) {
+  for (size_t at = 0; at < text.size(); ++at) {
+    const bool starts_character = (text[at] & 0xC0) != 0x80;
+    if (starts_character && count-- == 0) return at;
+  }
+  return text.size();
 }
 
 // One temporary block.
@@ -98,7 +116,7 @@ class Panel {
     const Slice& slice = range.slice;
     const double x = X(range.lower), width = X(range.upper) - x;
     const double y = Y(slice.offset + slice.size), height = Y(slice.offset) - y;
-    const std::string name = NameOf(range);
+    const std::string name = ValidUtf8(NameOf(range));
     const std::string details =
         Cat(name, " ", ContentsOf(range), "\n", FormatBytes(slice.size), " at offset ",
             slice.offset, ", steps ", range.lower, "-", range.upper - 1, "\n", SourceOf(range));
@@ -112,12 +130,13 @@ class Panel {
     const bool upright = height > width;
     const auto letters =
         static_cast<size_t>(std::max(std::max(width, height) - 4, 0.0) / kCharacterWidth);
-    if (std::min(width, height) < kLineHeight || letters < std::min<size_t>(name.size(), 6)) return;
+    const bool whole = BytesOfFirst(letters, name) == name.size();
+    if (std::min(width, height) < kLineHeight || (!whole && letters < 6)) return;
     const double center_x = x + width / 2, center_y = y + height / 2;
     const std::string turn =
         upright ? absl::StrFormat(" transform='rotate(-90 %.1f %.1f)'", center_x, center_y) : "";
     Text(center_x, center_y + 3, Cat("class='name' text-anchor='middle'", turn).c_str(),
-         name.size() <= letters ? name : name.substr(0, letters - 2) + "..");
+         whole ? name : name.substr(0, BytesOfFirst(letters - 2, name)) + "..");
   }
 
   const Plan& plan_;

@@ -183,5 +183,13 @@ TEST_CASE("a trace has a track for each stream, and an arrow from each request t
   CHECK(rig.Must(StopTrace()).dropped == 1);
 }
 
+TEST_CASE("a trace keeps names outside ASCII, and survives those that are not UTF-8") {
+  const Trace trace = {.spans = {{.track = "größe", .name = "层😀 \xFF", .end_ns = 1234567}}};
+  const nlohmann::json events = nlohmann::json::parse(trace.ToJson()).at("traceEvents");
+  CHECK(events.at(1).at("args").at("name") == "größe");
+  CHECK(events.at(2).at("name") == "层😀 \uFFFD");
+  CHECK(events.at(2).at("dur") == 1234.567);
+}
+
 }  // namespace
 }  // namespace chorus::testing

@@ -36,5 +36,14 @@ TEST_CASE("a plan with no temporaries can be shown") {
   CHECK_THAT(DrawSvg(plan), Contains("0 B of temporary device memory") && !Contains("nan"));
 }
 
+TEST_CASE("the picture keeps any character that XML allows, and only those") {
+  const auto module = Unwrap(hlo::Parse(R"(e {
+    x = f32[8] parameter(0)
+    a = f32[16] concatenate(x, x), dimensions={0}, metadata={op_name="größe/层😀 \377 \357\277\277 \345\261"}
+    ROOT r = f32[1] slice(a), slice={[0:1]}
+  })"));
+  CHECK_THAT(DrawSvg(Unwrap(MakePlan(*module))), Contains("größe/层😀 \uFFFD ? \uFFFD on line"));
+}
+
 }  // namespace
 }  // namespace chorus::plan
