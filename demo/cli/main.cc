@@ -44,7 +44,7 @@ void AddRun(CLI::App& app, Action& action) {
             "One for each array of an infeed item, with the items stacked");
   command
       .add_option("--output-dir", flags.output_dir,
-                  "Write K.npy and outfeed-K.npy here in place of printing")
+                  "Write K.npy and outfeed-K.npy here in place of printing, over earlier results")
       ->type_name("FOLDER");
   AddRuntimeFlags(command, flags.runtime);
   command.footer(
@@ -77,7 +77,9 @@ void AddPlan(CLI::App& app, Action& action) {
 void AddPack(CLI::App& app, Action& action) {
   auto [command, flags] =
       AddCommand(app, "pack", "Give offsets to buffers with known lifetimes", RunPack, action);
-  command.add_option("table", flags.file, "Rows of id,lower,upper,size; upper is exclusive")
+  command
+      .add_option("table", flags.file,
+                  "Rows of id,lower,upper,size[,alignment]; upper is exclusive")
       ->required()
       ->type_name("FILE.csv");
   command

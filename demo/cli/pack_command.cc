@@ -1,5 +1,7 @@
 #include "demo/cli/pack_command.h"
 
+#include <absl/strings/escaping.h>
+
 #include <algorithm>
 #include <cinttypes>
 #include <cstdio>
@@ -11,6 +13,16 @@
 #include "chorus/runtime/plan/pack.h"
 
 namespace chorus::cli {
+namespace {
+
+// What it means for the answer that a column is not used.
+const char* WithoutColumn(const std::string& name) {
+  if (name == "offset") return "every buffer is placed anew";
+  if (name == "gaps") return "every buffer keeps all its bytes from lower to upper";
+  return "it is left out";
+}
+
+}  // namespace
 
 absl::Status RunPack(const PackFlags& flags) {
   constexpr int64_t kMaxFileBytes = int64_t{1} << 30;
@@ -31,6 +43,10 @@ absl::Status RunPack(const PackFlags& flags) {
     return DataLoss("cannot write to standard output");
   }
 
+  for (const std::string& name : table->unused_columns) {
+    std::fprintf(stderr, "chorus: the column '%s' is not used, so %s\n",
+                 absl::Utf8SafeCEscape(name).c_str(), WithoutColumn(name));
+  }
   std::FILE* summary = flags.output.empty() ? stderr : stdout;
   std::fprintf(summary, "%zu buffers in %" PRId64 " bytes, ", table->blocks.size(), packing.height);
   if (packing.height == packing.lower_bound) {

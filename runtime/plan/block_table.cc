@@ -9,13 +9,19 @@
 #include <charconv>
 #include <optional>
 
+#include "chorus/runtime/core/lfs_pointer.h"
 #include "chorus/runtime/core/status.h"
 
 namespace chorus::plan {
 namespace {
 
-enum Column { kLower, kUpper, kSize, kId };
-constexpr std::array<std::string_view, 4> kColumnNames = {"lower", "upper", "size", "id"};
+// Those before kId are required.
+enum Column { kLower, kUpper, kSize, kId, kAlignment, kOffset, kColumns };
+constexpr std::array<std::string_view, kColumns> kColumnNames = {"lower", "upper",     "size",
+                                                                 "id",    "alignment", "offset"};
+// Each of these serves if the column's own name is absent.
+constexpr std::pair<std::string_view, Column> kOtherNames[] = {
+    {"buffer_id", kId}, {"buffer", kId}, {"align", kAlignment}};
 constexpr int kMaxRowsAboveHeader = 100;
 constexpr size_t kMaxColumns = 16384;
 
@@ -96,7 +102,14 @@ struct Header {
   RowReader rows;
   std::vector<std::string> names;
   /// By Column; the number of names for one that is absent.
-  std::array<size_t, 4> places;
+  std::array<size_t, kColumns> places;
+
+  bool Has(Column column) const { return places[column] < names.size(); }
+  /// The latest row's field; empty if the row or the table has none.
+  std::string_view Field(Column column) const {
+    const bool present = Has(column) && places[column] < rows.fields().size();
+    return present ? std::string_view(rows.fields()[places[column]]) : "";
+  }
 };
 
 absl::StatusOr<Header> FindHeader(std::string_view text) {
@@ -106,7 +119,11 @@ absl::StatusOr<Header> FindHeader(std::string_view text) {
     for (int row = 0; row <= kMaxRowsAboveHeader && rows.Next(); ++row) {
       std::vector<std::string> names = rows.fields();
       for (std::string& name : names) absl::AsciiStrToLower(&name);
-      std::array<size_t, 4> places;
+      for (const auto& [other, column] : kOtherNames) {
+        if (std::ranges::count(names, kColumnNames[column]) == 0)
+          std::ranges::replace(names, other, std::string(kColumnNames[column]));
+      }
+      std::array<size_t, kColumns> places;
       for (size_t c = 0; c < places.size(); ++c) {
         places[c] = std::ranges::find(names, kColumnNames[c]) - names.begin();
       }
@@ -139,6 +156,16 @@ std::optional<int64_t> ParseWholeNumber(std::string_view text) {
   return error == std::errc() && (rest.empty() || zeros) ? std::optional(value) : std::nullopt;
 }
 
+absl::StatusOr<int64_t> NumberIn(Column column, const Header& header) {
+  const std::string_view field = header.Field(column);
+  if (field.empty())
+    return InvalidArgument("the row has no ", kColumnNames[column], "; is the file truncated?");
+  if (const std::optional<int64_t> number = ParseWholeNumber(field)) return *number;
+  return InvalidArgument(kColumnNames[column], " is '",
+                         absl::CHexEscape(std::string(field.substr(0, 40))),
+                         "'; write a whole number below 2^63, in digits only");
+}
+
 absl::StatusOr<Block> ParseRow(const std::vector<std::string>& fields, const Header& header) {
   const size_t width = header.names.size();
   if (fields.size() > width &&
@@ -146,21 +173,15 @@ absl::StatusOr<Block> ParseRow(const std::vector<std::string>& fields, const Hea
                    [](const std::string& field) { return field.empty(); })) {
     return InvalidArgument("the row has ", fields.size(), " fields, but the header has ", width);
   }
-  std::array<int64_t, 3> numbers;
-  for (const Column column : {kLower, kUpper, kSize}) {
-    const size_t place = header.places[column];
-    if (place >= fields.size() || fields[place].empty()) {
-      return InvalidArgument("the row has no ", kColumnNames[column], "; is the file truncated?");
-    }
-    const std::optional<int64_t> number = ParseWholeNumber(fields[place]);
-    if (!number) {
-      return InvalidArgument(kColumnNames[column], " is '",
-                             absl::CHexEscape(fields[place].substr(0, 40)),
-                             "'; write a whole number below 2^63, in digits only");
-    }
-    numbers[column] = *number;
+  Block block;
+  CHORUS_ASSIGN_OR_RETURN(block.lower, NumberIn(kLower, header));
+  CHORUS_ASSIGN_OR_RETURN(block.upper, NumberIn(kUpper, header));
+  CHORUS_ASSIGN_OR_RETURN(block.size, NumberIn(kSize, header));
+  if (!header.Field(kAlignment).empty()) {
+    CHORUS_ASSIGN_OR_RETURN(block.alignment, NumberIn(kAlignment, header));
   }
-  const Block block = {numbers[kLower], numbers[kUpper], numbers[kSize]};
+  if (block.alignment < 1)
+    return InvalidArgument("alignment is ", block.alignment, "; write 1 if any offset will do");
   if (block.size < 0) return InvalidArgument("size is negative: ", block.size);
   if (block.upper <= block.lower) {
     return InvalidArgument("upper is exclusive and must be above lower, but they are ", block.upper,
@@ -170,12 +191,43 @@ absl::StatusOr<Block> ParseRow(const std::vector<std::string>& fields, const Hea
 }
 
 // A spreadsheet's last row may sum the others.
-bool IsTotalRow(const std::vector<std::string>& fields, const Header& header, int64_t sum) {
-  const size_t id = header.places[kId], size = header.places[kSize];
-  if (id >= fields.size() || size >= fields.size() || !header.rows.AtLastRow()) return false;
-  const std::string label = absl::AsciiStrToLower(fields[id]);
+bool IsTotalRow(const Header& header, int64_t sum) {
+  if (!header.rows.AtLastRow()) return false;
+  const std::string label = absl::AsciiStrToLower(std::string(header.Field(kId)));
   return (label == "total" || label == "totals" || label == "grand total") &&
-         ParseWholeNumber(fields[size]) == sum;
+         ParseWholeNumber(header.Field(kSize)) == sum;
+}
+
+// Whether a spreadsheet would evaluate `text` once it had lost its leading apostrophes. Looking
+// past those lets an id that has its own be told from one that was given one.
+bool IsFormula(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of("' \t\r\n"), text.size()));
+  const bool negative_number =
+      text.size() > 1 && text[0] == '-' && text.find_first_not_of("0123456789", 1) == text.npos;
+  return text.find_first_of("=+-@") == 0 && !negative_number;
+}
+
+std::string ParseId(std::string_view field) {
+  return std::string(field.substr(field.starts_with('\'') && IsFormula(field) ? 1 : 0));
+}
+
+// Any separator that a spreadsheet may split at is quoted, or a formula could follow it.
+std::string FormatId(const std::string& id) {
+  const std::string text = IsFormula(id) ? "'" + id : id;
+  if (text.find_first_of(",;\t|\"\r\n") == text.npos) return text;
+  return Cat("\"", absl::StrReplaceAll(text, {{"\"", "\"\""}}), "\"");
+}
+
+// `filled` says which places have held something.
+std::vector<std::string> UnusedColumns(const Header& header, std::vector<bool> filled) {
+  for (const Column column : {kLower, kUpper, kSize, kId, kAlignment}) {
+    if (header.Has(column)) filled[header.places[column]] = false;
+  }
+  std::vector<std::string> names;
+  for (size_t place = 0; place < filled.size(); ++place) {
+    if (filled[place]) names.push_back(header.names[place]);
+  }
+  return names;
 }
 
 }  // namespace
@@ -187,13 +239,15 @@ absl::StatusOr<BlockTable> ParseBlockTable(std::string_view text) {
   if (text.starts_with("PK\x03\x04") || text.starts_with("\xD0\xCF\x11\xE0")) {
     return InvalidArgument("this is a workbook or an archive; save the table as CSV");
   }
+  CHORUS_RETURN_IF_ERROR(RefuseLfsPointer(text));
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   if (text.ends_with('\x1A')) text.remove_suffix(1);
   CHORUS_ASSIGN_OR_RETURN(Header header, FindHeader(text));
 
-  BlockTable table;
-  constexpr int64_t kMaxTotal = int64_t{1} << 62;
-  int64_t room = kMaxTotal;
+  BlockTable table = {.has_alignment = header.Has(kAlignment)};
+  int64_t sum = 0, room = int64_t{1} << 62;
+  int64_t line_with_offset = 0, line_without_offset = 0;
+  std::vector<bool> filled(header.names.size());
   const std::vector<std::string> header_row = header.rows.fields();
   while (header.rows.Next()) {
     const std::vector<std::string>& fields = header.rows.fields();
@@ -203,31 +257,45 @@ absl::StatusOr<BlockTable> ParseBlockTable(std::string_view text) {
     const absl::StatusOr<Block> block = ParseRow(fields, header);
     const bool remark = fields[0].starts_with('#') || fields[0].starts_with("```");
     if (!block.ok() && fields.size() == 1 && remark) continue;
-    if (IsTotalRow(fields, header, kMaxTotal - room)) continue;
+    if (IsTotalRow(header, sum)) continue;
     if (!block.ok()) return WithContext(block.status(), where);
-    if (block->size >= room) return ResourceExhausted(where, ": the sizes add up to 2^62 or more");
+    if (block->size >= room || block->alignment > room - block->size)
+      return ResourceExhausted(where, ": the sizes and their padding add up to 2^62 or more");
     if (table.blocks.size() == BlockTable::kMaxRows) {
       return ResourceExhausted(where, ": the table is over the limit of ", BlockTable::kMaxRows,
                                " rows");
     }
-    room -= block->size;
-    const size_t id = header.places[kId];
-    table.ids.push_back(id == header.names.size() ? Cat(table.blocks.size())
-                        : id < fields.size()      ? fields[id]
-                                                  : "");
+    sum += block->size;
+    room -= block->size + block->alignment - 1;
+    table.ids.push_back(header.Has(kId) ? ParseId(header.Field(kId)) : Cat(table.blocks.size()));
     table.blocks.push_back(*block);
+    for (size_t place = 0; place < std::min(fields.size(), filled.size()); ++place) {
+      if (!fields[place].empty()) filled[place] = true;
+    }
+    const bool has_offset = ParseWholeNumber(header.Field(kOffset)).value_or(-1) >= 0;
+    (has_offset ? line_with_offset : line_without_offset) = header.rows.line();
+    if (line_with_offset > 0 && line_without_offset > 0) {
+      return Unimplemented("line ", line_with_offset, " has an offset and line ",
+                           line_without_offset,
+                           " has none, but buffers cannot be fixed in place; remove the offset "
+                           "column to have all of them placed");
+    }
   }
+  table.unused_columns = UnusedColumns(header, std::move(filled));
   return table;
 }
 
 std::string FormatBlockTable(const BlockTable& table, std::span<const int64_t> offsets) {
-  std::string text = "id,lower,upper,size,offset\n";
+  const bool aligned =
+      table.has_alignment ||
+      std::ranges::any_of(table.blocks, [](const Block& block) { return block.alignment != 1; });
+  std::string text = Cat("id,lower,upper,size,", aligned ? "alignment," : "", "offset\n");
   for (size_t row = 0; row < table.blocks.size(); ++row) {
-    const std::string& id = table.ids[row];
-    const bool plain = id.find_first_of(",\"\r\n") == id.npos;
-    text += plain ? id : Cat("\"", absl::StrReplaceAll(id, {{"\"", "\"\""}}), "\"");
-    const auto [lower, upper, size] = table.blocks[row];
-    absl::StrAppend(&text, ",", lower, ",", upper, ",", size, ",", offsets[row], "\n");
+    const Block& block = table.blocks[row];
+    absl::StrAppend(&text, FormatId(table.ids[row]), ",", block.lower, ",", block.upper, ",",
+                    block.size, ",");
+    if (aligned) absl::StrAppend(&text, block.alignment, ",");
+    absl::StrAppend(&text, offsets[row], "\n");
   }
   return text;
 }

@@ -91,10 +91,10 @@ int64_t Occupancy::Find(const Block& block, Fit fit, int64_t from) {
         if (taken_[node]) watch(nodes_[node].always);
       });
 
-  int64_t offset = from, best = -1, best_gap = INT64_MAX;
+  int64_t offset = AlignUp(from, block.alignment), best = -1, best_gap = INT64_MAX;
   if (fit == Fit::kOnTop) {
     for (const Cursor& cursor : cursors_) offset = std::max(offset, (cursor.end - 1)->end);
-    return offset;
+    return AlignUp(offset, block.alignment);
   }
   while (true) {
     // Each list in turn pushes the offset past what is in the way, until none does.
@@ -103,7 +103,8 @@ int64_t Occupancy::Find(const Block& block, Fit fit, int64_t from) {
     for (size_t i = 0; i < cursors_.size();) {
       auto& [at, end] = cursors_[i];
       const Range* const first = at;
-      for (; at != end && at->start < offset + block.size; ++at) offset = std::max(offset, at->end);
+      for (; at != end && at->start < offset + block.size; ++at)
+        offset = AlignUp(std::max(offset, at->end), block.alignment);
       work_ += 3 + (at - first);
       if (at == end) {
         cursors_[i] = cursors_.back();

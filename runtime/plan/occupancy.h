@@ -8,6 +8,11 @@
 
 namespace chorus::plan {
 
+/// The first multiple of `alignment` from `offset` on.
+inline int64_t AlignUp(int64_t offset, int64_t alignment) {
+  return alignment == 1 ? offset : (offset + alignment - 1) / alignment * alignment;
+}
+
 /// Blocks whose times are renumbered from 0, as densely as keeps the same pairs overlapping.
 struct Sections {
   std::vector<Block> blocks;
@@ -30,8 +35,8 @@ class Occupancy {
   /// Find() may be asked only about the lifetimes of `blocks`.
   Occupancy(std::span<const Block> blocks, int times);
 
-  /// The start of a gap that holds `block` throughout its life, or else the top of all that is
-  /// in its way. Nothing below `from` is considered.
+  /// The first aligned offset in a gap that holds `block` throughout its life, or else above all
+  /// that is in its way. Nothing below `from` is considered.
   int64_t Find(const Block& block, Fit fit, int64_t from = 0);
   void Take(const Block& block, int64_t offset);
   /// Frees everything.

@@ -35,7 +35,7 @@ void Lower(std::atomic<int64_t>& shared, int64_t value) {
 // What the packers of one problem share.
 struct Problem {
   Sections sections;
-  /// Divides every size, and so every height.
+  /// Divides every size and offset, and so every height.
   int64_t unit = 0;
   int64_t work = 0;
   std::optional<Clock::time_point> deadline;
@@ -148,13 +148,14 @@ class Packer {
   }
 
   // Turns the latest packing upside down and lets each block fall into the lowest gap, which
-  // never raises it, until that has twice failed to lower it.
+  // only padding can make higher, until that has twice failed to lower it.
   void Settle() {
+    int64_t lowest = latest_height_;
     for (int failures = 0; failures < 2;) {
-      const int64_t before = latest_height_;
       SortBy([&](int i) { return static_cast<double>(offsets_[i] + blocks_[i].size); });
       if (!PlaceInOrder()) return;
-      failures = latest_height_ < before ? 0 : failures + 1;
+      failures = latest_height_ < lowest ? 0 : failures + 1;
+      lowest = std::min(lowest, latest_height_);
     }
   }
 
@@ -237,6 +238,7 @@ Packing Pack(std::span<const Block> blocks, const PackBudget& budget) {
     solid.push_back(blocks[i]);
     places.push_back(i);
     problem.unit = std::gcd(problem.unit, blocks[i].size);
+    if (blocks[i].alignment > 1) problem.unit = std::gcd(problem.unit, blocks[i].alignment);
   }
   if (solid.empty()) return packing;
   problem.sections = Sections::Of(solid);

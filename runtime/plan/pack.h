@@ -11,6 +11,8 @@ namespace chorus::plan {
 /// `size` bytes that are in use from time `lower` up to, but not including, `upper`.
 struct Block {
   int64_t lower = 0, upper = 0, size = 0;
+  /// The block's offset is a multiple of this, which is positive but need not be a power of two.
+  int64_t alignment = 1;
 };
 
 /// How long to search for something lower than best fit. The search ends at the lower bound.
@@ -25,7 +27,7 @@ struct PackBudget {
 };
 
 struct Packing {
-  /// One per block. Each is a sum of sizes, so sizes that are aligned give aligned offsets.
+  /// One per block. A number that divides all sizes, and all alignments above 1, divides these too.
   std::vector<int64_t> offsets;
   int64_t height = 0;
   /// The most bytes that are in use at once.
@@ -33,7 +35,7 @@ struct Packing {
 };
 
 /// Places blocks so that no two overlap in both time and space. Sizes are not negative, and
-/// their sum is below 2^62.
+/// their sum, with the most padding that each alignment can need, is below 2^62.
 Packing Pack(std::span<const Block> blocks, const PackBudget& budget = {});
 
 }  // namespace chorus::plan

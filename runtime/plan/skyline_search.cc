@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <tuple>
+#include <numeric>
+#include <utility>
 
 namespace chorus::plan {
 namespace {
@@ -12,20 +13,24 @@ constexpr int64_t kNoLevel = INT64_MAX;
 }  // namespace
 
 SkylineSearch::SkylineSearch(const Sections& sections, uint64_t seed)
-    : unplaced_bytes_(sections.Loads()),
-      witness_(sections.count),
+    : witness_(sections.count),
       choices_(sections.count + 1),
       failures_(sections.count),
       random_(seed) {
-  for (const Block& block : sections.blocks) {
+  for (const Block& block : sections.blocks) grain_ = std::gcd(grain_, block.alignment);
+  Sections padded = sections;
+  for (Block& block : padded.blocks) {
+    const int64_t size = std::exchange(block.size, AlignUp(block.size, grain_));
     items_.push_back({.lower = static_cast<int>(block.lower),
                       .upper = static_cast<int>(block.upper),
                       .size = block.size,
+                      .padding = block.size - size,
+                      .alignment = block.alignment,
                       .original = static_cast<int>(items_.size())});
   }
-  std::ranges::sort(items_, {}, [](const Item& item) {
-    return std::tuple(item.lower, item.upper, item.size, item.original);
-  });
+  unplaced_bytes_ = padded.Loads();
+  std::ranges::sort(items_, {},
+                    [](const Item& item) { return std::pair(item.kind(), item.original); });
   smallest_ = std::ranges::min(items_, {}, &Item::size).size;
 }
 
@@ -42,6 +47,7 @@ void SkylineSearch::Prioritize() {
 
 bool SkylineSearch::Fit(int64_t capacity, int64_t work, std::vector<int64_t>& offsets) {
   capacity_ = capacity;
+  padded_capacity_ = AlignUp(capacity, grain_);
   limit_ = work_ + work;
   Prioritize();
   const bool fits = SolveEach(0, static_cast<int>(items_.size()));
@@ -83,6 +89,7 @@ bool SkylineSearch::Solve(const Stretch& stretch) {
     const int64_t level = OpenLevel(stretch);
     if (level == kNoLevel || !HasRoom(stretch, level)) return false;
     const int chosen = Choose(TightestSection(stretch, level));
+    if (level + items_[chosen].size - items_[chosen].padding > capacity_) return false;
     const size_t mark = trail_.size();
     Place(chosen, stretch);
     if (SolveEach(stretch.first, stretch.last)) return true;
@@ -114,7 +121,7 @@ int64_t SkylineSearch::OpenLevel(const Stretch& stretch) {
 // found is remembered, and usually still serves.
 bool SkylineSearch::HasRoom(const Stretch& stretch, int64_t level) {
   for (int section = stretch.lower; section < stretch.upper; ++section) {
-    const int64_t highest = capacity_ - unplaced_bytes_[section];
+    const int64_t highest = padded_capacity_ - unplaced_bytes_[section];
     const auto serves = [&](int index) {
       const Item& item = items_[index];
       return !item.placed && item.lower <= section && section < item.upper &&
@@ -146,7 +153,7 @@ int SkylineSearch::TightestSection(const Stretch& stretch, int64_t level) {
   for (int section = stretch.lower, choices = 0; section < stretch.upper; ++section) {
     choices += choices_[section];
     if (choices == 0) continue;
-    const bool may_stay_empty = capacity_ - level - unplaced_bytes_[section] >= smallest_;
+    const bool may_stay_empty = padded_capacity_ - level - unplaced_bytes_[section] >= smallest_;
     const double score = (may_stay_empty ? 2 * (choices + 1) : choices) / (1 + failures_[section]);
     if (score >= least) continue;
     least = score;
@@ -188,7 +195,8 @@ void SkylineSearch::Place(int index, const Stretch& stretch) {
   const int64_t top = item.low + item.size;
   for (int i = stretch.first; i < stretch.last && items_[i].lower < item.upper; ++i) {
     Item& other = items_[i];
-    if (!other.placed && other.upper > item.lower && other.low < top) Set(other.low, top);
+    if (!other.placed && other.upper > item.lower && other.low < top)
+      Set(other.low, AlignUp(top, other.alignment));
   }
 }
 
@@ -198,7 +206,7 @@ void SkylineSearch::Bar(int index, const Stretch& stretch) {
   for (const int step : {-1, 1}) {
     for (int i = index; i >= stretch.first && i < stretch.last; i += step) {
       Item& item = items_[i];
-      if (item.lower != model.lower || item.upper != model.upper || item.size != model.size) break;
+      if (item.kind() != model.kind()) break;
       Set(item.barred, model.low);
     }
   }

@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <random>
+#include <tuple>
 #include <vector>
 
 #include "chorus/runtime/plan/occupancy.h"
@@ -34,14 +35,19 @@ class SkylineSearch {
  private:
   struct Item {
     int lower, upper;
+    /// With the `padding` that makes it a multiple of `grain_`.
     int64_t size;
-    /// The top of the placed blocks beneath it; its offset, once placed.
+    int64_t padding, alignment;
+    /// The first aligned level above the placed blocks beneath it; its offset, once placed.
     int64_t low = 0;
     /// The level that it must not rest at.
     int64_t barred = -1;
     int64_t placed = 0;
     double priority = 0;
     int original = 0;
+
+    /// Items that agree in this are interchangeable.
+    auto kind() const { return std::tuple(lower, upper, size, padding, alignment); }
   };
   /// Items that are adjacent in `items_`, and the sections of those that are unplaced.
   struct Stretch {
@@ -60,7 +66,7 @@ class SkylineSearch {
   void Set(int64_t& field, int64_t value);
   void Undo(size_t mark);
 
-  std::vector<Item> items_;  // By lower, then upper and size.
+  std::vector<Item> items_;  // By kind().
   // By section.
   std::vector<int64_t> unplaced_bytes_;
   std::vector<int> witness_, choices_;
@@ -69,7 +75,12 @@ class SkylineSearch {
   std::vector<std::pair<int64_t*, int64_t>> trail_;
   std::vector<int> candidates_;
   std::mt19937_64 random_;
-  int64_t smallest_ = 0, capacity_ = 0, work_ = 0, limit_ = 0;
+  // Divides every alignment, and so every offset. Counting sizes in whole grains shows early that
+  // a section is too full.
+  int64_t grain_ = 0;
+  // The capacity as given, and in whole grains, since the top block's padding may lie beyond it.
+  int64_t capacity_ = 0, padded_capacity_ = 0;
+  int64_t smallest_ = 0, work_ = 0, limit_ = 0;
   int attempts_ = 0;
 };
 

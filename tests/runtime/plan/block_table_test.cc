@@ -61,5 +61,34 @@ TEST_CASE("a bad table is refused with its line and value") {
                 "2^62");
 }
 
+TEST_CASE("alignment is read and written") {
+  for (const char* name : {"alignment", "Align"}) {
+    CHECK(Normalized(Cat(name, ",buffer_id,lower,upper,size\n48,a,0,3,5\n,b,0,3,2\n,total,,,7")) ==
+          "id,lower,upper,size,alignment,offset\na,0,3,5,48,7\nb,0,3,2,1,7\n");
+  }
+  const std::string start = "lower,upper,size,alignment\n0,1,8,";
+  REQUIRE_ERROR(ParseBlockTable(start + "0"), kInvalidArgument, "line 2: alignment is 0");
+  REQUIRE_ERROR(ParseBlockTable(start + "4K"), kInvalidArgument, "alignment is '4K'");
+  REQUIRE_ERROR(ParseBlockTable(start + "9223372036854775807"), kResourceExhausted, "2^62");
+}
+
+TEST_CASE("no column is dropped unnoticed") {
+  CHECK(Unwrap(ParseBlockTable("lower,upper,size,gaps,hint,offset\n0,9,8,2-4,,0")).unused_columns ==
+        std::vector<std::string>{"gaps", "offset"});
+  REQUIRE_ERROR(ParseBlockTable("lower,upper,size,offset\n0,9,8,\n0,9,8,64"), kUnimplemented,
+                "line 3 has an offset and line 2 has none");
+}
+
+TEST_CASE("an id is never a formula, and reads back as it was") {
+  const std::pair<std::string, std::string> ids[] = {
+      {"=1+1", "'=1+1"}, {"+a", "'+a"}, {"-1-1", "'-1-1"},     {"@a", "'@a"},       {"'=a", "''=a"},
+      {"'a", "'a"},      {"-1", "-1"},  {"=a,b", "\"'=a,b\""}, {"a;=b", "\"a;=b\""}};
+  for (const auto& [id, field] : ids) {
+    const std::string text = FormatBlockTable({{id}, {{0, 1, 2}}}, std::vector<int64_t>{0});
+    CHECK(text == Cat("id,lower,upper,size,offset\n", field, ",0,1,2,0\n"));
+    CHECK(Unwrap(ParseBlockTable(text)).ids == std::vector{id});
+  }
+}
+
 }  // namespace
 }  // namespace chorus::plan

@@ -81,5 +81,13 @@ TEST_CASE("a failure names the file and prints no result") {
   }
 }
 
+TEST_CASE("pack honours alignment, and says which columns it does not use") {
+  const Command command("pack in",
+                        "id,lower,upper,size,alignment,gaps\n=a,0,9,5,16,2-4\nb,0,9,3,16,\n");
+  CHECK(command.Read("out") ==
+        "id,lower,upper,size,alignment,offset\n'=a,0,9,5,16,0\nb,0,9,3,16,16\n");
+  CHECK_THAT(command.Read("err"), Contains("the column 'gaps' is not used"));
+}
+
 }  // namespace
 }  // namespace chorus::testing

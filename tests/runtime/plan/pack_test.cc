@@ -1,5 +1,6 @@
 #include "chorus/runtime/plan/pack.h"
 
+#include <array>
 #include <numeric>
 #include <random>
 
@@ -15,7 +16,7 @@ bool IsValid(const std::vector<Block>& blocks, const Packing& packing) {
   const Block* all = blocks.data();
   for (size_t i = 0; i < blocks.size(); ++i) {
     const int64_t top = offsets[i] + all[i].size;
-    if (offsets[i] < 0 || top > packing.height) return false;
+    if (offsets[i] < 0 || top > packing.height || offsets[i] % all[i].alignment != 0) return false;
     for (size_t j = 0; j < i; ++j) {
       if (Meet(all[i], all[j]) &&
           std::max(offsets[i], offsets[j]) < std::min(top, offsets[j] + all[j].size))
@@ -67,6 +68,7 @@ int64_t LowestByBruteForce(const std::vector<Block>& blocks) {
       for (size_t j = 0; j < i; ++j) {
         if (Meet(blocks[order[i]], blocks[order[j]])) tops[i] = std::max(tops[i], tops[j]);
       }
+      while (tops[i] % blocks[order[i]].alignment != 0) ++tops[i];
       tops[i] += blocks[order[i]].size;
     }
     lowest = std::min(lowest, std::ranges::max(tops));
@@ -121,6 +123,24 @@ TEST_CASE("the search ends when it proves that the bound is out of reach") {
   const Packing packing = Pack(blocks, {.work = INT64_MAX});
   CHECK(packing.height > packing.lower_bound);
   CHECK(packing.height == LowestByBruteForce(blocks));
+}
+
+TEST_CASE("offsets are aligned, at no more cost than they must be") {
+  std::mt19937 random(4);
+  const auto aligned = [&](std::vector<Block> blocks, int grain) {
+    for (Block& block : blocks) block.alignment = grain * std::array{1, 1, 2, 3, 8}[random() % 5];
+    return blocks;
+  };
+  for (int turn = 0; turn < 150; ++turn) {
+    const std::vector<Block> blocks = aligned(RandomBlocks(random, 6, 4, 3, 12), 1 + turn % 4);
+    const Packing packing = Pack(blocks);
+    CHECK(IsValid(blocks, packing));
+    CHECK(packing.height == LowestByBruteForce(blocks));
+  }
+  for (const int count : {200, 2500}) {
+    const std::vector<Block> blocks = aligned(RandomBlocks(random, count, count, 40, 1000), 16);
+    CHECK(IsValid(blocks, Pack(blocks, {.work = 20'000'000})));
+  }
 }
 
 }  // namespace
