@@ -13,10 +13,6 @@
 namespace chorus::cli {
 namespace {
 
-size_t CountArrays(const Shape& shape) {
-  return std::ranges::count_if(shape.Leaves(), &Shape::is_array);
-}
-
 // Whether `array`, after its first `skipped` axes, can be the value of `leaf`.
 bool Fits(const Shape& array, int skipped, const Shape& leaf) {
   if (array.type() != leaf.type() || array.rank() != leaf.rank() + skipped) return false;
@@ -70,6 +66,10 @@ std::vector<Literal> Assemble(const Shape& shape, const std::vector<std::vector<
 }
 
 }  // namespace
+
+size_t CountArrays(const Shape& shape) {
+  return std::ranges::count_if(shape.Leaves(), &Shape::is_array);
+}
 
 absl::StatusOr<ProgramFile> ProgramFile::Read(const std::string& path, int replicas) {
   ProgramFile file = {.path = path, .compiler = MakeHloCompiler()};

@@ -15,6 +15,9 @@ namespace chorus::cli {
 /// One literal for each replica.
 using Replicated = std::vector<Literal>;
 
+/// How many files a value of this shape takes.
+size_t CountArrays(const Shape& shape);
+
 struct ProgramFile {
   /// `replicas` is the flag's value, which the program must not contradict.
   static absl::StatusOr<ProgramFile> Read(const std::string& path, int replicas);

@@ -1,26 +1,17 @@
 #include "demo/cli/run_command.h"
 
-#include <unistd.h>
-
 #include <cstdio>
-#include <filesystem>
 #include <future>
+#include <optional>
 
 #include "chorus/actors/sharding.h"
-#include "chorus/runtime/core/npy.h"
 #include "chorus/runtime/core/status.h"
 #include "demo/cli/program_files.h"
+#include "demo/cli/result_folder.h"
 #include "demo/cli/stacking.h"
 
 namespace chorus::cli {
 namespace {
-
-namespace fs = std::filesystem;
-
-struct Output {
-  std::string name;
-  Literal array;
-};
 
 absl::StatusOr<std::vector<Literal>> ReadStream(Client& client, int replica) {
   std::vector<Literal> items;
@@ -38,7 +29,7 @@ absl::StatusOr<Literal> AcrossReplicas(const Replicated& arrays) {
 }
 
 absl::Status AddResults(Session& session, const ProgramSignature& signature, Handle result,
-                        std::vector<Output>& outputs) {
+                        std::vector<Literal>& outputs) {
   std::vector<Replicated> leaves(signature.result.leaf_count());
   for (int replica = 0; replica < session.replicas(); ++replica) {
     CHORUS_ASSIGN_OR_RETURN(
@@ -54,14 +45,14 @@ absl::Status AddResults(Session& session, const ProgramSignature& signature, Han
                                               ? AcrossReplicas(leaves[i])
                                               : Join(leaves[i], signature.result_shardings[i]);
     CHORUS_RETURN_IF_ERROR(WithContext(array.status(), "result ", outputs.size()));
-    outputs.push_back({Cat(outputs.size()), *array});
+    outputs.push_back(*array);
   }
   return absl::OkStatus();
 }
 
 // `streams` has each replica's items.
 absl::Status AddOutfeed(Shape item, const std::vector<std::vector<Literal>>& streams,
-                        std::vector<Output>& outputs) {
+                        std::vector<Literal>& outputs) {
   if (!streams[0].empty()) item = streams[0][0].shape();
   const std::vector<Shape> shapes = item.Leaves();
   std::vector<Replicated> stacks(shapes.size());
@@ -80,19 +71,18 @@ absl::Status AddOutfeed(Shape item, const std::vector<std::vector<Literal>>& str
       CHORUS_ASSIGN_OR_RETURN(stacks[i].emplace_back(), Stack(columns[i], shapes[i]));
     }
   }
-  int number = 0;
   for (const Replicated& stack : stacks) {
     if (stack.empty()) continue;
     const absl::StatusOr<Literal> array = AcrossReplicas(stack);
     CHORUS_RETURN_IF_ERROR(WithContext(array.status(), "the replicas' outfeeds"));
-    outputs.push_back({Cat("outfeed-", number++), *array});
+    outputs.push_back(*array);
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Output>> ExecuteOnce(Session& session, const ProgramFile& file,
-                                                std::vector<Replicated> arguments,
-                                                std::vector<Enqueue> infeeds) {
+absl::StatusOr<Outputs> ExecuteOnce(Session& session, const ProgramFile& file,
+                                    std::vector<Replicated> arguments,
+                                    std::vector<Enqueue> infeeds) {
   Client& client = session.client();
   const ProgramSignature& signature = file.signature;
   CHORUS_ASSIGN_OR_RETURN(const Program program, file.Load(session, /*use_cache=*/true));
@@ -122,48 +112,24 @@ absl::StatusOr<std::vector<Output>> ExecuteOnce(Session& session, const ProgramF
   }
   CHORUS_RETURN_IF_ERROR(result.status());
 
-  std::vector<Output> outputs;
-  CHORUS_RETURN_IF_ERROR(AddResults(session, signature, result->handles[0], outputs));
+  Outputs outputs;
+  CHORUS_RETURN_IF_ERROR(AddResults(session, signature, result->handles[0], outputs.results));
   std::vector<std::vector<Literal>> streams;
   for (auto& reader : readers) {
     CHORUS_ASSIGN_OR_RETURN(streams.emplace_back(), reader.get());
   }
   if (!streams.empty())
-    CHORUS_RETURN_IF_ERROR(AddOutfeed(signature.outfeed_shapes[0], streams, outputs));
+    CHORUS_RETURN_IF_ERROR(AddOutfeed(signature.outfeed_shapes[0], streams, outputs.outfeed));
   return outputs;
 }
 
-absl::Status PrepareFolder(const std::string& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (!error && access(folder.c_str(), W_OK | X_OK) != 0)
-    error.assign(errno, std::generic_category());
-  if (!error) return absl::OkStatus();
-  return PermissionDenied("cannot write to the folder ", folder, ": ", error.message(),
-                          "; choose another --output-dir");
-}
-
-// No file gets its name until all have been written.
-absl::Status WriteAll(const std::string& folder, const std::vector<Output>& outputs) {
-  const auto path_of = [&](const Output& output) {
-    return (fs::path(folder) / (output.name + ".npy")).string();
-  };
-  const std::string suffix = Cat(".", getpid(), ".draft");
-  absl::Status status;
-  std::error_code error;
-  for (const Output& output : outputs) {
-    if (fs::is_directory(path_of(output), error))
-      status.Update(PermissionDenied("cannot write ", path_of(output), ": it is a folder"));
-    if (status.ok()) status = WriteNpy(path_of(output) + suffix, output.array);
-  }
-  for (const Output& output : outputs) {
-    if (status.ok()) {
-      fs::rename(path_of(output) + suffix, path_of(output), error);
-      if (error) status = PermissionDenied("cannot write ", path_of(output), ": ", error.message());
-    }
-    if (!status.ok()) fs::remove(path_of(output) + suffix, error);
-  }
-  return status;
+absl::StatusOr<ResultFolder> PrepareFolder(const RunFlags& flags,
+                                           const ProgramSignature& signature) {
+  std::vector<std::string> inputs = flags.inputs;
+  inputs.insert(inputs.end(), flags.infeeds.begin(), flags.infeeds.end());
+  const std::vector<Shape>& items = signature.outfeed_shapes;
+  return ResultFolder::Prepare(flags.output_dir, inputs, CountArrays(signature.result),
+                               items.empty() ? 0 : CountArrays(items[0]));
 }
 
 }  // namespace
@@ -173,18 +139,21 @@ absl::Status RunProgram(const RunFlags& flags) {
                           ProgramFile::Read(flags.module, flags.runtime.replicas));
   CHORUS_ASSIGN_OR_RETURN(std::vector<Replicated> arguments, file.ReadArguments(flags.inputs));
   CHORUS_ASSIGN_OR_RETURN(std::vector<Enqueue> infeeds, file.ReadInfeeds(flags.infeeds));
-  if (!flags.output_dir.empty()) CHORUS_RETURN_IF_ERROR(PrepareFolder(flags.output_dir));
-  std::vector<Output> outputs;
+  std::optional<ResultFolder> folder;
+  if (!flags.output_dir.empty()) {
+    CHORUS_ASSIGN_OR_RETURN(folder, PrepareFolder(flags, file.signature));
+  }
+  Outputs outputs;
   CHORUS_RETURN_IF_ERROR(
       Session::Run(flags.runtime, file.replicas, file.compiler, [&](Session& session) {
         CHORUS_ASSIGN_OR_RETURN(
             outputs, ExecuteOnce(session, file, std::move(arguments), std::move(infeeds)));
         return absl::OkStatus();
       }));
-  if (!flags.output_dir.empty()) return WriteAll(flags.output_dir, outputs);
+  if (folder) return folder->Replace(outputs);
   constexpr int64_t kElementsShown = 1000;
-  for (const Output& output : outputs)
-    std::printf("%s: %s\n", output.name.c_str(), output.array.ToString(kElementsShown).c_str());
+  for (const auto& [name, array] : outputs.Named())
+    std::printf("%s: %s\n", name.c_str(), array.ToString(kElementsShown).c_str());
   return absl::OkStatus();
 }
 

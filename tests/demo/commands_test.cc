@@ -118,6 +118,51 @@ TEST_CASE("run feeds items in and out") {
   CHECK_THAT(shell.Fail("chorus run relay.hlo"), Contains("needs more items than --infeed gave"));
 }
 
+constexpr const char* kSumIntoD =
+    "chorus run sum.hlo --input pair.npy --input pair.npy --output-dir d";
+
+TEST_CASE("a run's results take the place of an earlier run's, and of nothing else") {
+  const Shell shell;
+  shell.Save("items.npy", Literal::Array<int32_t>({2, 1}, {3, 4}));
+  shell.Succeed(Cat(kSumIntoD, "; cp pair.npy d/7.npy; touch d/notes d/01.npy; chmod 600 d/0.npy"));
+  shell.Fail("chorus run relay.hlo --output-dir d");
+  CHECK(shell.Succeed("LC_ALL=C ls -A d | xargs") == "0.npy 01.npy 1.npy 7.npy notes\n");
+  const Ended ended = shell.Run("chorus run relay.hlo --infeed items.npy --output-dir d");
+  CHECK(ended.errors.empty());
+  CHECK(shell.Succeed("LC_ALL=C ls -A d | xargs") == "0.npy 01.npy 7.npy notes outfeed-0.npy\n");
+  CHECK(shell.Succeed("stat -c %a d/0.npy") == "600\n");
+  shell.Succeed(Cat("mv d/outfeed-0.npy d/outfeed-5.npy; ", kSumIntoD));
+  CHECK(shell.Succeed("LC_ALL=C ls -A d | xargs") ==
+        "0.npy 01.npy 1.npy 7.npy notes outfeed-5.npy\n");
+}
+
+TEST_CASE("a run is refused where it would mix with, or destroy, a file that may be needed") {
+  const Shell shell;
+  shell.Succeed("echo 'e { ROOT x = f32[2] parameter(0) }' > same.hlo; mkdir own");
+  shell.Save("own/0.npy", Literal::Vector<float>({1, 2}));
+  CHECK_THAT(shell.Fail("chorus run same.hlo --input own/0.npy --output-dir ./own"),
+             Contains("would replace the input ./own/0.npy"));
+  shell.Succeed(Cat(kSumIntoD, "; cp -r d copy"));
+  CHECK_THAT(shell.Fail("chorus run same.hlo --input pair.npy --output-dir copy"),
+             Contains("copy/1.npy would pass for this run's output"));
+  CHECK_THAT(shell.Fail("chorus run same.hlo --input d/1.npy --output-dir d"), Contains("d/1.npy"));
+  CHECK_THAT(
+      shell.Fail("cat pairs.npy > d/1.npy; chorus run same.hlo --input pair.npy --output-dir d"),
+      Contains("d/1.npy"));
+  CHECK(shell.Array("d/1.npy") == shell.Array("pairs.npy"));
+}
+
+TEST_CASE("results can be fed back, and stay if new ones cannot be written") {
+  const Shell shell;
+  shell.Succeed(
+      Cat(kSumIntoD, "; chorus run sum.hlo --input d/1.npy --input pair.npy --output-dir d"));
+  CHECK(shell.Array("d/1.npy") == "f32[2] {1000, 8000}");
+  CHECK_THAT(shell.Fail(Cat("ln -sf absent/file d/1.npy; ", kSumIntoD)),
+             Contains("cannot write d/1.npy"));
+  CHECK(shell.Array("d/0.npy") == "f32[2] {100, 400}");
+  CHECK(shell.Succeed("ls -A d | xargs") == "0.npy 1.npy\n");
+}
+
 TEST_CASE("a mistake gets one message that names it, and leaves no result") {
   const Shell shell;
   shell.Save("doubles.npy", Literal::Vector<double>({1, 2}));
