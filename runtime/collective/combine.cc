@@ -1,5 +1,6 @@
 #include "chorus/runtime/collective/combine.h"
 
+#include <cmath>
 #include <functional>
 #include <type_traits>
 
@@ -9,16 +10,22 @@
 namespace chorus {
 namespace {
 
-// A NaN on either side wins.
+// A NaN on either side wins, and -0 is below +0, so the order of the replicas does not matter.
 struct Min {
   template <class T>
   T operator()(T a, T b) const {
+    if constexpr (std::is_floating_point_v<T>) {
+      if (a == b) return std::signbit(a) ? a : b;
+    }
     return a < b || a != a ? a : b;  // NOLINT(misc-redundant-expression)
   }
 };
 struct Max {
   template <class T>
   T operator()(T a, T b) const {
+    if constexpr (std::is_floating_point_v<T>) {
+      if (a == b) return std::signbit(a) ? b : a;
+    }
     return a > b || a != a ? a : b;  // NOLINT(misc-redundant-expression)
   }
 };

@@ -6,17 +6,19 @@ chorus_library(compile
           host/axes.cc host/contraction_analysis.cc host/contractions.cc
           host/factorization_step.cc host/factorizer.cc host/gemm.cc
           host/gemm_tiles.cc host/host_backend.cc host/jit.cc host/kernel_emitter.cc
-          host/kernel_plan.cc host/kernel_trace.cc host/narrow_gemm.cc host/processor.cc
-          host/qr_iterations.cc host/row_operations.cc host/sort.cc host/sort_keys.cc
-          host/team.cc host/transpose.cc host/undilate.cc host/whole_loop.cc
+          host/kernel_plan.cc host/kernel_trace.cc host/narrow_gemm.cc host/padding_repair.cc
+          host/processor.cc host/qr_iterations.cc host/row_operations.cc host/sort.cc
+          host/sort_keys.cc host/team.cc host/transpose.cc host/undilate.cc host/whole_loop.cc
           index/access.cc index/affine.cc index/operand_map.cc
-          ir/addressing.cc ir/arithmetic.cc ir/builder.cc ir/emitter.cc ir/folds.cc ir/math.cc
-          ir/operations.cc
-          passes/build.cc passes/check_support.cc passes/combine_all_reduces.cc
-          passes/dynamic_shapes.cc passes/expand.cc passes/extract_replica_program.cc
-          passes/flatten.cc passes/fusion.cc passes/linear_algebra.cc passes/lower_collectives.cc
-          passes/matrices.cc passes/optimize_loops.cc passes/patterns.cc passes/random_bits.cc
-          passes/rules.cc passes/sharding_text.cc passes/simplify.cc passes/split_reductions.cc
+          ir/addressing.cc ir/arithmetic.cc ir/builder.cc ir/emitter.cc ir/fold_algebra.cc
+          ir/folds.cc ir/gamma.cc ir/math.cc ir/operations.cc ir/prefixes.cc ir/sums.cc
+          passes/accuracy.cc passes/build.cc passes/check_attributes.cc passes/check_support.cc
+          passes/combine_all_reduces.cc passes/custom_calls.cc passes/dynamic_shapes.cc
+          passes/expand.cc passes/extract_replica_program.cc passes/flatten.cc passes/fusion.cc
+          passes/linear_algebra.cc passes/lower_collectives.cc passes/matrices.cc
+          passes/optimize_loops.cc passes/patterns.cc passes/placement.cc passes/random_bits.cc
+          passes/rewrite_reducers.cc passes/rules.cc passes/sharding_text.cc passes/simplify.cc
+          passes/split_reductions.cc passes/text_attributes.cc passes/widen_scatter_sums.cc
           steps/collective_steps.cc steps/control_steps.cc steps/data_steps.cc steps/step.cc
   HEADERS hlo_compiler.h
   PUBLIC chorus::device

@@ -48,7 +48,7 @@ class HloCompiler final : public Compiler {
                              wanted == 1 ? " replica" : " replicas", ", not ",
                              target.replica_count);
     }
-    CHORUS_RETURN_IF_ERROR(CheckSupport(*program.module, target.kernels));
+    CHORUS_RETURN_IF_ERROR(CheckSupport(*program.module, target.kernels, program.refusals));
     CHORUS_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
                             MakeBackend(target, target.use_cache ? cache_ : KernelCache()));
     CHORUS_ASSIGN_OR_RETURN(const plan::Plan plan,

@@ -9,6 +9,7 @@
 #include "chorus/runtime/compile/passes/dynamic_shapes.h"
 #include "chorus/runtime/compile/passes/passes.h"
 #include "chorus/runtime/compile/passes/patterns.h"
+#include "chorus/runtime/compile/passes/placement.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/hlo/parser.h"
 #include "chorus/runtime/hlo/printer.h"
@@ -66,6 +67,7 @@ int ImpliedReplicaCount(const hlo::Module& module) {
 absl::StatusOr<ReplicaProgram> ReadProgram(std::string_view text) {
   ReplicaProgram program;
   CHORUS_ASSIGN_OR_RETURN(program.module, hlo::Parse(text));
+  program.refusals = CheckAttributes(*program.module);
   CHORUS_RETURN_IF_ERROR(Flatten(*program.module));
   CHORUS_ASSIGN_OR_RETURN(program.signature, ExtractReplicaProgram(*program.module));
   return program;
@@ -78,6 +80,8 @@ absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend
       {"removing dynamic shapes", [&] { return RemoveDynamicShapes(module); }},
       Infallible("expansion", [&] { Expand(module, backend.has_factorizations()); }),
       {"lowering collectives", [&] { return LowerCollectives(module, replica_count); }},
+      Infallible("rewriting reducers", [&] { RewriteReducers(module); }),
+      Infallible("widening scatters", [&] { WidenScatterSums(module); }),
       Infallible("simplification", [&] { Simplify(module); }),
       Infallible("loop optimisation",
                  [&] {
@@ -85,6 +89,7 @@ absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend
                      Simplify(module);
                    RecordTripCounts(module);
                  }),
+      Infallible("offloading", [&] { Offload(module); }),
       Infallible("combining all-reduces", [&] { CombineAllReduces(module); }),
       {"lowering for the platform", [&] { return backend.Lower(module); }},
       Infallible("fusion", [&] { Fuse(module, backend.fusion_options()); }),

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "chorus/runtime/compile/hlo_compiler.h"
+#include "chorus/runtime/compile/passes/refusals.h"
 #include "chorus/runtime/device/compiler.h"
 #include "chorus/runtime/plan/plan.h"
 
@@ -19,6 +20,8 @@ class Backend;
 struct ReplicaProgram {
   std::unique_ptr<hlo::Module> module;
   ProgramSignature signature;
+  /// For CheckSupport. A program with refusals can be described and planned, but not run.
+  Refusals refusals;
 };
 absl::StatusOr<ReplicaProgram> ReadProgram(std::string_view text);
 

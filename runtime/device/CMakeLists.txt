@@ -3,6 +3,6 @@ find_package(nlohmann_json REQUIRED)
 chorus_library(device
   SOURCES allocator.cc buffer.cc cancellation.cc event.cc kernel_executable.cc
           operation.cc stream.cc trace.cc tracer.cc wait.cc worker.cc
-  HEADERS cancellation.h kernel.h memory.h program_signature.h trace.h
+  HEADERS cancellation.h kernel.h memory.h memory_space.h program_signature.h trace.h
   PUBLIC chorus::core absl::inlined_vector absl::time Threads::Threads
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

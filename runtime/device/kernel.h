@@ -15,7 +15,8 @@
 
 namespace chorus {
 
-/// One array or token in device memory: row-major, with sub-byte elements packed.
+/// One array or token in device memory, with sub-byte elements packed. It is row-major unless a
+/// custom call asked for another layout, which `shape` then has.
 struct KernelBuffer {
   const Shape* shape = nullptr;
   DeviceMemory memory;

@@ -6,7 +6,7 @@
 
 namespace chorus {
 
-/// The kinds of memory that a device can use. The numbers are HLO's memory spaces, S(n).
+/// The kinds of memory that a device can use.
 enum class MemoryKind : uint8_t {
   kDevice = 0,
   /// Page-locked host memory, which every device reaches directly.

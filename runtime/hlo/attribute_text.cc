@@ -18,8 +18,8 @@ using Spellings = std::span<const std::string_view>;
 // In the order of each enum's values.
 constexpr std::string_view kBooleans[] = {"false", "true"};
 constexpr std::string_view kDirections[] = {"EQ", "NE", "LT", "LE", "GT", "GE"};
-constexpr std::string_view kCompareTypes[] = {"DEFAULT", "FLOAT", "TOTALORDER", "SIGNED",
-                                              "UNSIGNED"};
+constexpr std::string_view kCompareTypes[] = {"DEFAULT", "FLOAT",    "TOTALORDER",
+                                              "SIGNED",  "UNSIGNED", "WEAKORDER"};
 constexpr std::string_view kPrecisions[] = {"default", "high", "highest"};
 constexpr std::string_view kFusionKinds[] = {"kLoop", "kInput", "kOutput", "kCustom"};
 constexpr std::string_view kAlgorithms[] = {"rng_default", "rng_three_fry", "rng_philox"};
@@ -246,6 +246,17 @@ constexpr Field OneDimension(std::string_view name) {
           [](const Attributes& a) { return a.dimensions.empty() ? "" : Cat(a.dimensions[0]); }};
 }
 
+// It is read into `compare_type`, and written from there as `type`.
+constexpr Field ComparisonOrder() {
+  const auto read = [](Scanner& in, Attributes& a) {
+    constexpr std::string_view kOrders[] = {"PARTIAL", "TOTAL", "WEAK"};
+    constexpr CompareType kTypes[] = {CompareType::kDefault, CompareType::kTotalOrder,
+                                      CompareType::kWeakOrder};
+    a.compare_type = kTypes[ReadChoice(in, kOrders)];
+  };
+  return {"order", false, read, [](const Attributes&) { return std::string(); }};
+}
+
 std::vector<Field> MakeFields(Opcode opcode) {
   using enum Opcode;
   const Field dimensions = CHORUS_REQUIRED("dimensions", dimensions);
@@ -276,7 +287,8 @@ std::vector<Field> MakeFields(Opcode opcode) {
     case kBatchNormTraining:
       return {CHORUS_REQUIRED("epsilon", epsilon), OneDimension("feature_index")};
     case kCompare:
-      return {CHORUS_REQUIRED("direction", direction), CHORUS_OPTIONAL("type", compare_type)};
+      return {CHORUS_REQUIRED("direction", direction), CHORUS_OPTIONAL("type", compare_type),
+              ComparisonOrder()};
     case kReducePrecision:
       return {CHORUS_REQUIRED("exponent_bits", exponent_bits),
               CHORUS_REQUIRED("mantissa_bits", mantissa_bits)};
@@ -323,7 +335,8 @@ std::vector<Field> MakeFields(Opcode opcode) {
     case kSort:
       return {dimensions, CHORUS_OPTIONAL("is_stable", is_stable)};
     case kTopK:
-      return {CHORUS_REQUIRED("k", k), CHORUS_OPTIONAL("largest", largest)};
+      return {CHORUS_REQUIRED("k", k), CHORUS_OPTIONAL("largest", largest),
+              CHORUS_OPTIONAL("is_stable", is_stable)};
     case kCholesky:
       return {lower};
     case kTriangularSolve:

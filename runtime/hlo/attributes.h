@@ -58,8 +58,9 @@ struct PaddingDim {
 };
 
 enum class Direction : uint8_t { kEq, kNe, kLt, kLe, kGt, kGe };
-/// kDefault follows the operands' type, and is kFloat for floating point.
-enum class CompareType : uint8_t { kDefault, kFloat, kTotalOrder, kSigned, kUnsigned };
+/// kDefault follows the operands' type, and is kFloat for floating point. kWeakOrder is
+/// kTotalOrder with the two zeros equal, and all NaNs equal and last.
+enum class CompareType : uint8_t { kDefault, kFloat, kTotalOrder, kSigned, kUnsigned, kWeakOrder };
 enum class Precision : uint8_t { kDefault, kHigh, kHighest };
 enum class FusionKind : uint8_t { kLoop, kInput, kOutput, kCustom };
 enum class RngAlgorithm : uint8_t { kDefault, kThreeFry, kPhilox };
@@ -108,6 +109,7 @@ struct Attributes {
   Precision precision = Precision::kDefault;
 
   Direction direction = Direction::kEq;
+  /// `type`, or `order` as newer versions of XLA write it.
   CompareType compare_type = CompareType::kDefault;
   FusionKind fusion_kind = FusionKind::kLoop;
   RngAlgorithm rng_algorithm = RngAlgorithm::kDefault;
@@ -133,6 +135,16 @@ struct Attributes {
   std::vector<LeafAlias> aliasing;
   /// All others, such as sharding and frontend_attributes.
   std::vector<TextAttribute> other;
+
+  // The rest have no spelling of their own.
+
+  /// Whether the shape's layout has tiles, or anything else that a Shape cannot hold.
+  bool has_opaque_layout = false;
+  /// Whether a reducer is known to commute, and its initial values to be neutral.
+  bool commutes = false;
+  /// For a custom call whose arrays have been transposed into the order of memory, the
+  /// minor-to-major order that each leaf of its operands and then of its result had.
+  std::vector<Dims> layouts;
 
   bool operator==(const Attributes&) const = default;
 };

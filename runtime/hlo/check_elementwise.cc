@@ -38,9 +38,12 @@ bool Accepts(Opcode opcode, ElementType type) {
     case kShiftRightLogical:
       return IsInteger(type);
     case kCeil:
+    case kDigamma:
     case kErf:
     case kFloor:
+    case kFma:
     case kIsFinite:
+    case kLgamma:
     case kReducePrecision:
     case kRoundNearestAfz:
     case kRoundNearestEven:
@@ -75,7 +78,6 @@ ElementType ResultType(const Instruction& it, ElementType type) {
 bool Suits(CompareType comparison, ElementType type) {
   switch (comparison) {
     case CompareType::kFloat:
-    case CompareType::kTotalOrder:
       return IsFloat(type) || IsComplex(type);
     case CompareType::kSigned:
       return IsSigned(type);

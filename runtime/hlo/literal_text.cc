@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "chorus/runtime/core/float_format.h"
 #include "chorus/runtime/core/half.h"
 #include "chorus/runtime/core/status.h"
 
@@ -17,63 +18,7 @@ using enum ElementType;
 // Elements pass through here as the low bytes of a uint64_t.
 static_assert(std::endian::native == std::endian::little);
 
-struct FloatFormat {
-  enum Specials { kIeee, kNanIsAllOnes, kNanIsNegativeZero, kNone };
-  int exponent_bits, mantissa_bits, bias;
-  Specials specials = kIeee;
-};
-
-FloatFormat FormatOf(ElementType type) {
-  switch (type) {
-    case kF64:
-      return {11, 52, 1023};
-    case kF16:
-      return {5, 10, 15};
-    case kBF16:
-      return {8, 7, 127};
-    case kF8E3M4:
-      return {3, 4, 3};
-    case kF8E4M3:
-      return {4, 3, 7};
-    case kF8E5M2:
-      return {5, 2, 15};
-    case kF8E4M3FN:
-      return {4, 3, 7, FloatFormat::kNanIsAllOnes};
-    case kF8E8M0FNU:
-      return {8, 0, 127, FloatFormat::kNanIsAllOnes};
-    case kF8E4M3FNUZ:
-      return {4, 3, 8, FloatFormat::kNanIsNegativeZero};
-    case kF8E4M3B11FNUZ:
-      return {4, 3, 11, FloatFormat::kNanIsNegativeZero};
-    case kF8E5M2FNUZ:
-      return {5, 2, 16, FloatFormat::kNanIsNegativeZero};
-    case kF4E2M1FN:
-      return {2, 1, 1, FloatFormat::kNone};
-    default:
-      return {8, 23, 127};
-  }
-}
-
 uint64_t LowBits(int count) { return count == 64 ? ~uint64_t{0} : (uint64_t{1} << count) - 1; }
-
-double Decode(const FloatFormat& format, uint64_t bits) {
-  const int width = format.exponent_bits + format.mantissa_bits;
-  const double sign = (bits >> width & 1) != 0 ? -1 : 1;
-  const uint64_t magnitude = bits & LowBits(width);
-  const uint64_t mantissa = bits & LowBits(format.mantissa_bits);
-  const uint64_t exponent = magnitude >> format.mantissa_bits;
-  if (format.specials == FloatFormat::kIeee && exponent == LowBits(format.exponent_bits)) {
-    return std::copysign(mantissa == 0 ? INFINITY : NAN, sign);
-  }
-  if ((format.specials == FloatFormat::kNanIsAllOnes && magnitude == LowBits(width)) ||
-      (format.specials == FloatFormat::kNanIsNegativeZero && magnitude == 0 && sign < 0)) {
-    return std::copysign(NAN, sign);
-  }
-  const bool normal = exponent != 0 || format.mantissa_bits == 0;
-  const uint64_t significand = mantissa | uint64_t{normal} << format.mantissa_bits;
-  const int scale = (normal ? static_cast<int>(exponent) : 1) - format.bias - format.mantissa_bits;
-  return sign * std::ldexp(static_cast<double>(significand), scale);
-}
 
 // The nearest value of a format of at most 8 bits; ties go to the even one.
 uint64_t EncodeNarrow(ElementType type, double value) {

@@ -18,14 +18,18 @@ enum class Opcode : uint8_t {
   kClz,
   kCos,
   kCosh,
+  kDigamma,  // As with kLgamma, XLA has only a custom call for it.
   kErf,
   kExp,
+  kExp2,
   kExpm1,
   kFloor,
   kImag,
   kIsFinite,
+  kLgamma,
   kLog,
   kLog1p,
+  kLog2,
   kLogistic,
   kNegate,
   kNot,
@@ -63,6 +67,7 @@ enum class Opcode : uint8_t {
   kXor,
   // Elementwise, with three.
   kClamp,
+  kFma,
   kSelect,
   // Sources.
   kConstant,

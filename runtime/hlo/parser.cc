@@ -70,7 +70,8 @@ class Parser {
     if (config.name.ends_with(':')) config.name.pop_back();
     const auto read = [&](std::string_view name) {
       if (name == "is_scheduled") {
-        config.is_scheduled = in_.Word() == "true";
+        config.is_scheduled = in_.AcceptWord("true");
+        if (!config.is_scheduled && !in_.AcceptWord("false")) in_.FailExpected("true or false");
       } else if (name == "replica_count") {
         config.replica_count = in_.Integer();
       } else if (name == "num_partitions") {
@@ -125,8 +126,12 @@ class Parser {
     if (const auto gap = std::ranges::find(parameters, nullptr); gap != parameters.end()) {
       in_.FailAt(start, Cat("'", name, "' lacks parameter ", gap - parameters.begin()));
     }
-    std::vector<TextAttribute> ignored;  // Such as execution_thread.
-    ReadAttributes([](std::string_view) { return false; }, [&]() -> auto& { return ignored; });
+    // XLA may run a computation on another of its threads, which changes no result.
+    if (in_.Accept(",")) {
+      if (!in_.AcceptWord("execution_thread")) in_.FailExpected("execution_thread");
+      in_.Expect("=");
+      in_.RawValue();
+    }
     computations_[name] = computation;
     if (is_entry) module_->set_entry(computation);
     return computation;
@@ -244,7 +249,9 @@ class Parser {
     const Position position = in_.PositionOf(start);
     const std::string_view name = in_.Name("an instruction");
     in_.Expect("=");
+    const int64_t opaque_before = in_.opaque_layouts();
     const Shape shape = in_.ReadShape();
+    const bool has_opaque_layout = in_.opaque_layouts() > opaque_before;
     const std::string_view spelling = in_.Name("an opcode");
     const Opcode opcode = ParseOpcode(spelling);
     Instruction* instruction = nullptr;
@@ -260,6 +267,7 @@ class Parser {
     if (!in_.ok()) return nullptr;
     instruction->set_name(std::string(name));
     instruction->set_position(position);
+    if (has_opaque_layout) instruction->mutable_attributes().has_opaque_layout = true;
     if (opcode == Opcode::kUnknown) instruction->mutable_attributes().target = spelling;
     ReadAttributes(
         [&](std::string_view key) { return ReadInstructionAttribute(key, *instruction); },

@@ -215,6 +215,8 @@ Shape Scanner::WithLayout(const Shape& array, bool before_braces) {
         Expect(")");
         continue;
       }
+      if (Accept(Cat("E(", BitWidth(array.type()), ")"))) continue;
+      ++opaque_layouts_;
       if (Word().empty() && !Accept("#") && !Accept("*") && Peek() != '(') FailExpected("'}'");
       while (Peek() == '(') List("()", [&] { RawValue(); });
     }
@@ -257,8 +259,9 @@ Shape Scanner::NestedShape(int depth, bool before_braces) {
       Fail(Cat("this array has more than ", Shape::kMaxRank, " dimensions, which is the limit"));
     } else if (Peek() == '?') {
       Fail(
-          "a dimension of unbounded size (?) cannot be given memory; export with fixed sizes, or "
-          "with a bound such as <=8");
+          "a dimension of unknown size (?) cannot be given memory; lower the function itself, not "
+          "a symbolic jax.export of it, with arguments of fixed sizes: "
+          "jax.jit(f).lower(*args).as_text(\"hlo\")");
     }
     if (Accept("<=")) dynamic.push_back(std::ssize(dims));
     dims.push_back(Integer());

@@ -68,6 +68,8 @@ class Scanner {
   bool AtShape();
   /// A valid shape. If `before_braces`, only braces that touch the shape are its layout.
   Shape ReadShape(bool before_braces = false);
+  /// How many layouts so far had tiles, or anything else that a Shape cannot hold.
+  int64_t opaque_layouts() const { return opaque_layouts_; }
 
  private:
   void SkipString();
@@ -79,6 +81,7 @@ class Scanner {
   std::string_view text_;
   size_t at_ = 0;
   absl::Status status_;
+  int64_t opaque_layouts_ = 0;
   // By their text. Sharing them keeps a large module compact.
   std::unordered_map<std::string_view, Shape> shapes_;
   // The latest answer of PositionOf.

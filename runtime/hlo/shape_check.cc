@@ -40,6 +40,7 @@ Range OperandCounts(Opcode opcode) {
       return {2, 2};
     case kBatchNormTraining:
     case kClamp:
+    case kFma:
     case kSelect:
     case kSelectAndScatter:
       return {3, 3};

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/device/memory_space.h"
 #include "chorus/runtime/plan/arrange.h"
 #include "chorus/runtime/plan/buffers.h"
 
@@ -27,15 +28,13 @@ constexpr int64_t kMaxAlignment = int64_t{1} << 30;
 class ColorByMemorySpace {
  public:
   MemoryKind operator()(const Instruction& instruction, int64_t leaf) {
-    constexpr int kXlaHostSpace = 5;
     const Shape& shape = instruction.shape();
     if (shape.is_tuple() && latest_ != &instruction) {
       latest_ = &instruction;
       leaves_ = shape.Leaves();
     }
     const int space = (shape.is_tuple() ? leaves_[leaf] : shape).memory_space();
-    if (space == kXlaHostSpace) return MemoryKind::kPinnedHost;
-    return space > 0 && space < kMemoryKinds ? static_cast<MemoryKind>(space) : MemoryKind::kDevice;
+    return KindOfMemorySpace(space).value_or(MemoryKind::kDevice);
   }
 
  private:

@@ -58,8 +58,8 @@ struct Options {
   std::function<Ordering(const hlo::Computation&)> ordering;
   /// The bytes of a leaf: Shape::device_bytes().
   std::function<int64_t(const Shape& leaf)> size;
-  /// By the leaf's memory space; XLA's host space, S(5), is pinned host memory and any other
-  /// unknown one is device memory. Where values must share memory, the highest color wins.
+  /// KindOfMemorySpace of the leaf, or device memory if its space is unknown. Where values must
+  /// share memory, the highest color wins.
   std::function<MemoryKind(const hlo::Instruction&, int64_t leaf)> color;
   /// Powers of two, by color.
   std::array<int64_t, kMemoryKinds> alignment = {64, 64, 64};

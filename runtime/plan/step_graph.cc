@@ -104,7 +104,8 @@ class OverwriteSorter {
   int64_t patience_;  // Bounds the time spent on cycles.
 };
 
-std::vector<StepGraph::Bytes> Weigh(const Dataflow& flow, const Contract& contract) {
+std::vector<StepGraph::Bytes> Weigh(const Dataflow& flow, const Contract& contract,
+                                    const Options& options) {
   std::vector<bool> is_result(flow.values().size()), is_tied(flow.values().size());
   for (size_t leaf = 0; leaf < contract.size(); ++leaf) {
     if (contract[leaf] >= 0 && flow.parameter_values()[contract[leaf]] != kNoValue) {
@@ -117,6 +118,7 @@ std::vector<StepGraph::Bytes> Weigh(const Dataflow& flow, const Contract& contra
   for (size_t id = 0; id < bytes.size(); ++id) {
     const Value& value = flow.values()[id];
     if (value.is_constant() || (value.is_parameter() && !is_tied[id])) continue;
+    if (options.color(*value.origin, value.leaf) == MemoryKind::kPinnedHost) continue;
     bytes[id] = {value.size, is_result[id] || is_tied[value.head] ? 0 : value.size};
   }
   return bytes;
@@ -127,7 +129,7 @@ std::vector<StepGraph::Bytes> Weigh(const Dataflow& flow, const Contract& contra
 StepGraph BuildStepGraph(const Dataflow& flow, const Contract& contract, const Options& options,
                          std::span<const int64_t> callee_peaks) {
   StepGraph graph{.nodes = std::vector<StepGraph::Node>(flow.order().size()),
-                  .bytes = Weigh(flow, contract)};
+                  .bytes = Weigh(flow, contract, options)};
   int last_effect = -1;
   for (const hlo::Instruction* it : flow.order()) {
     StepGraph::Node& node = graph.nodes[it->index()];

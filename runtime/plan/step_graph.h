@@ -20,7 +20,8 @@ struct StepGraph {
     bool is_free = false;
   };
   struct Bytes {
-    /// Zero for a constant, and for a parameter that the computation cannot overwrite.
+    /// Zero for a constant, for a parameter that the computation cannot overwrite, and for a value
+    /// in host memory, so that offloading happens early.
     int64_t total = 0;
     /// Zero also for a value that lives in a parameter's or a result's memory.
     int64_t temporary = 0;

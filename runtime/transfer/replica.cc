@@ -1,6 +1,7 @@
 #include "chorus/runtime/transfer/replica.h"
 
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/device/memory_space.h"
 
 namespace chorus {
 
@@ -29,8 +30,8 @@ Replica::Replica(int index, std::shared_ptr<Executor> executor, const ReplicaSet
 }
 
 MemoryKind Replica::KindOf(const Shape& leaf, MemoryKind otherwise) {
-  const int space = leaf.memory_space();
-  return space > 0 && space < kMemoryKinds ? static_cast<MemoryKind>(space) : otherwise;
+  const MemoryKind kind = KindOfMemorySpace(leaf.memory_space()).value_or(MemoryKind::kDevice);
+  return kind == MemoryKind::kDevice ? otherwise : kind;
 }
 
 EventRef Replica::RunOnFeedStream(Lane lane, const char* name,

@@ -38,15 +38,20 @@ struct Restatement {
   Dims reversed;
 };
 
-Op Pad(Op x, const Padding& padding) {
-  if (padding == Padding(padding.size())) return x;
-  Dims dims = x->shape().dims();
-  for (size_t d = 0; d < dims.size(); ++d) {
-    dims[d] += padding[d].low + padding[d].high + (dims[d] - 1) * padding[d].interior;
-  }
-  const ElementType type = x->shape().type();
-  return x->parent()->Add(hlo::Opcode::kPad, Shape(type, dims), {x, Scalar(*x->parent(), type, 0)},
-                          {.padding = padding});
+// cuDNN multiplies by the padding, and may transform whole tiles. Either spreads a value that is
+// not finite, so a kernel then computes again, term by term, each result that is not finite.
+Op Repaired(Op result, const hlo::Instruction& convolution) {
+  const auto is_pointwise = [](const WindowDim& w) { return w == WindowDim{.stride = w.stride}; };
+  if (std::ranges::all_of(convolution.attributes().window, is_pointwise)) return result;
+  hlo::Computation& direct = *result->parent()->parent()->AddComputation("direct");
+  const Ops operands = {result, convolution.operand(0), convolution.operand(1)};
+  for (const Op operand : operands) direct.AddParameter(operand->shape());
+  direct.set_root(direct.AddClone(convolution, {direct.parameter(1), direct.parameter(2)}));
+  const Op repair =
+      result->parent()->Add(hlo::Opcode::kFusion, convolution.shape(), operands,
+                            {.fusion_kind = hlo::FusionKind::kCustom, .aliasing = {{}}}, {&direct});
+  repair->set_name(convolution.name() + ".repair");
+  return repair;
 }
 
 PlainConvolution::Direction DirectionOf(const hlo::Instruction& convolution) {
@@ -167,9 +172,9 @@ void RestateConvolution(Op convolution, absl::FunctionRef<bool(const PlainConvol
                 plain, Reshape(lhs, plain.x),
                 Reshape(rhs, plain.direction == PlainConvolution::kForward ? plain.w : plain.y));
   call->set_name(convolution->name());
-  Dims inverse(r.result.order.size());
-  for (size_t d = 0; d < inverse.size(); ++d) inverse[r.result.order[d]] = d;
-  Replace(convolution, Transpose(Pad(Reshape(call, r.result.dims), r.result.padding), inverse));
+  const Op result = Transpose(Pad(Reshape(call, r.result.dims), r.result.padding),
+                              InversePermutation(r.result.order));
+  Replace(convolution, Repaired(result, *convolution));
 }
 
 }  // namespace chorus::compile

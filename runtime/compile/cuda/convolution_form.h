@@ -27,7 +27,8 @@ struct PlainConvolution {
 };
 
 /// If `convolution` has a plain form that `accept` takes, replaces it by `make_call` on the form's
-/// operands, in the order x, w, y, with transposes and pads around it.
+/// operands, in the order x, w, y, with transposes and pads around it, and a fusion for
+/// WriteRepair.
 void RestateConvolution(Op convolution, absl::FunctionRef<bool(const PlainConvolution&)> accept,
                         absl::FunctionRef<Op(const PlainConvolution&, Op, Op)> make_call);
 

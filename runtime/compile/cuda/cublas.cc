@@ -19,6 +19,9 @@ using enum ElementType;
 
 // Below this many multiplications, a kernel that also computes the operands is the quicker.
 constexpr double kSmallestProduct = 4096;
+// A longer sum is taken in parts. Each has at least this many terms, and this many for each row or
+// column, so that the parts' results are small beside the operands.
+constexpr int64_t kLongestWholeSum = 8192, kLeastPartDepth = 512, kPartDepthPerRow = 16;
 
 struct Api {
   static absl::StatusOr<Api> Open() {
@@ -124,6 +127,50 @@ bool Suits(const Instruction& dot) {
          static_cast<double>(dot.shape().element_count()) * depth >= kSmallestProduct;
 }
 
+// cuBLAS may add all the terms of a sum one by one, with an error in proportion to their number.
+int64_t PartsOf(const Instruction& dot) {
+  const Roles lhs(dot, 0), rhs(dot, 1);
+  const int64_t depth = lhs.Size(lhs.contracting);
+  if (depth <= kLongestWholeSum) return 1;
+  const int64_t rows = std::min(lhs.Size(lhs.free), rhs.Size(rhs.free));
+  const int64_t most = depth / std::max(kLeastPartDepth, kPartDepthPerRow * rows);
+  for (int64_t parts = most; 2 * parts > most; --parts) {
+    if (depth % parts == 0) return parts;
+  }
+  return most;
+}
+
+// A dot whose result has the sums of the parts along its second dimension.
+Op InParts(const Instruction& dot, int64_t parts) {
+  const Roles lhs(dot, 0), rhs(dot, 1);
+  const int64_t depth = lhs.Size(lhs.contracting), part_depth = CeilDivide(depth, parts);
+  Ops operands;
+  int64_t part_dims[2];
+  for (const Roles& roles : {lhs, rhs}) {
+    // The depth stays where it is in memory, so that no element has to move.
+    const int64_t dim = part_dims[operands.size()] = roles.Stride(roles.contracting) == 1 ? 2 : 1;
+    Dims order = roles.batch, dims = {roles.Size(roles.batch)};
+    for (const int64_t d : {1, 2}) {
+      const Dims& group = d == dim ? roles.contracting : roles.free;
+      order.insert(order.end(), group.begin(), group.end());
+      dims.push_back(roles.Size(group));
+    }
+    std::vector<hlo::PaddingDim> padding(dims.size());
+    padding[dim].high = parts * part_depth - depth;
+    const Op padded = Pad(Reshape(Transpose(dot.operand(operands.size()), order), dims), padding);
+    dims[dim] = part_depth;
+    dims.insert(dims.begin() + dim, parts);
+    operands.push_back(Reshape(padded, dims));
+  }
+  const Shape shape(dot.shape().type() == kF64 ? kF64 : kF32,
+                    {lhs.Size(lhs.batch), parts, lhs.Size(lhs.free), rhs.Size(rhs.free)});
+  const Op result = dot.parent()->Add(
+      hlo::Opcode::kDot, shape, operands,
+      {.dot = {{0, part_dims[0]}, {part_dims[0] + 1}, {0, part_dims[1]}, {part_dims[1] + 1}}});
+  result->set_name(dot.name());
+  return result;
+}
+
 class GemmStep final : public Step {
  public:
   GemmStep(const Instruction& dot, const plan::Plan& plan, const Api& api,
@@ -189,7 +236,15 @@ class Cublas final : public Library {
   void Lower(Instruction& dot) override {
     if (!Suits(dot)) return;
     if (!usable_.has_value()) usable_ = Start().ok();
-    for (int operand = 0; *usable_ && operand < 2; ++operand) {
+    if (!*usable_) return;
+    if (const int64_t parts = PartsOf(dot); parts > 1) {
+      const Op partial = InParts(dot, parts);
+      const Op zero = Scalar(*dot.parent(), partial->shape().type(), 0);
+      const Op total = ConvertTo(Reduce(hlo::Opcode::kAdd, partial, zero, {1}), dot.shape().type());
+      Replace(&dot, Reshape(total, dot.shape().dims()));
+      return Lower(*partial);
+    }
+    for (int operand = 0; operand < 2; ++operand) {
       const Roles roles(dot, operand);
       if (Matrices::Of(roles)) continue;
       Dims order = roles.batch;

@@ -28,6 +28,7 @@ struct Scheme {
 Scheme SchemeOf(const Instruction& instruction) {
   if (instruction.opcode() == kSort) return {WriteSort, SortScratchBytes};
   if (instruction.opcode() != kFusion) return {};
+  if (instruction.attributes().fusion_kind == hlo::FusionKind::kCustom) return {WriteRepair};
   const Instruction& root = *instruction.callee()->root();
   if (!IsStoredInPieces(root)) {
     return IsCooperativeFold(instruction) ? Scheme{WriteCooperativeFold, FoldScratchBytes}

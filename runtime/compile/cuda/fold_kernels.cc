@@ -8,7 +8,9 @@
 #include "chorus/runtime/compile/cuda/kernels.h"
 #include "chorus/runtime/compile/ir/arithmetic.h"
 #include "chorus/runtime/compile/ir/emitter.h"
-#include "chorus/runtime/compile/ir/operations.h"
+#include "chorus/runtime/compile/ir/fold_algebra.h"
+#include "chorus/runtime/compile/ir/prefixes.h"
+#include "chorus/runtime/compile/ir/sums.h"
 #include "chorus/runtime/compile/passes/build.h"
 #include "chorus/runtime/compile/passes/patterns.h"
 
@@ -25,93 +27,34 @@ constexpr int64_t kTermsBeforeSplit = 32;
 
 int64_t FloorPowerOfTwo(int64_t n) { return std::bit_floor<uint64_t>(std::max<int64_t>(n, 1)); }
 
-Values Join(Values a, const Values& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
-Values SelectAll(Value condition, Values yes, const Values& no) {
-  for (size_t i = 0; i < yes.size(); ++i) yes[i] = Select(condition, yes[i], no[i]);
-  return yes;
-}
-
 template <class Function>
 Values Map(Values values, Function function) {
   std::ranges::transform(values, values.begin(), function);
   return values;
 }
 
-/// The arithmetic of a fold, on its partial results.
-class Algebra {
- public:
-  explicit Algebra(const Instruction& fold)
-      : fold_(fold),
-        product_(fold.opcode() == kDot || fold.opcode() == kConvolution),
-        simple_(product_ ? kAdd : SimpleReducer(*fold.callee())) {
-    for (const Shape& leaf : fold.shape().Leaves()) {
-      types_.push_back(simple_ ? AccumulatorType(leaf.type()) : leaf.type());
-    }
-    if (product_ && fold.operand(0)->shape().type() == ElementType::kF64 && IsFloat(types_[0])) {
-      types_[0] = ElementType::kF64;
-    }
+Values InitialOf(const FoldAlgebra& algebra, Emitter& emitter, Builder& builder) {
+  return algebra.Initial(builder,
+                         [&](const Instruction& scalar) { return emitter.Evaluate(scalar, {}); });
+}
+
+/// `partial` with what step `inner` of the fold's loops adds to the result at `index`.
+Values AccumulateStep(const Instruction& fold, const FoldAlgebra& algebra, Emitter& emitter,
+                      const Index& index, const Index& inner, const Values& partial) {
+  Addressing& addressing = emitter.addressing();
+  Values term;
+  Value exists;
+  for (size_t i = 0; i < (algebra.is_product() ? 2 : algebra.arity()); ++i) {
+    const auto element = addressing.Guard(MapOperand(addressing.atoms(), fold, i, index, inner),
+                                          fold.operand(i)->shape().dims(), {});
+    if (!element) return partial;
+    term.push_back(algebra.Widen(emitter.Evaluate(*fold.operand(i), element->place), i));
+    exists = Both(exists, element->exists);
   }
-
-  size_t arity() const { return types_.size(); }
-  Type register_type(size_t i) const { return RegisterType(types_[i]); }
-  /// If not, Zero() is only a placeholder.
-  bool has_identity() const { return simple_.has_value(); }
-
-  Values Zero(Builder& builder) const {
-    if (simple_) return {Identity(builder, *simple_, types_[0])};
-    Values zeros;
-    for (size_t i = 0; i < arity(); ++i) zeros.push_back(builder.Int(register_type(i), 0));
-    return zeros;
-  }
-
-  Values Combine(const Values& a, const Values& b) const {
-    if (simple_) return {Operate(*simple_, types_[0], Join(a, b))};
-    return Apply(a[0].builder(), *fold_.callee(), Join(a, b));
-  }
-
-  Values Initial(Emitter& emitter, Builder& builder) const {
-    if (product_) return Zero(builder);
-    Values initial;
-    for (size_t i = 0; i < arity(); ++i) initial.push_back(Widen(emitter, arity() + i, {}));
-    return initial;
-  }
-
-  /// What step `inner` of the fold's loops adds to the result at `index`.
-  Values Term(Emitter& emitter, Builder& builder, const Index& index, const Index& inner) const {
-    Addressing& addressing = emitter.addressing();
-    Values values;
-    Value exists;
-    for (size_t i = 0; i < (product_ ? 2 : arity()); ++i) {
-      const auto element = addressing.Guard(MapOperand(addressing.atoms(), fold_, i, index, inner),
-                                            fold_.operand(i)->shape().dims(), {});
-      if (!element) return Zero(builder);
-      values.push_back(Widen(emitter, i, element->place));
-      exists = Both(exists, element->exists);
-    }
-    if (product_) values = {Operate(kMultiply, types_[0], values)};
-    return exists ? SelectAll(exists, values, Zero(builder)) : values;
-  }
-
-  Value Widen(Emitter& emitter, size_t operand, const Place& place) const {
-    const Instruction& input = *fold_.operand(operand);
-    return Convert(emitter.Evaluate(input, place), input.shape().type(), types_[operand % arity()]);
-  }
-
-  /// Array `i` of the fold's result, which has the type `type`.
-  Value Narrow(const Values& total, size_t i, ElementType type) const {
-    return Convert(total[i], types_[i], type);
-  }
-
- private:
-  const Instruction& fold_;
-  bool product_;
-  std::optional<hlo::Opcode> simple_;
-  std::vector<ElementType> types_;
-};
+  Values next = algebra.Accumulate(partial, term);
+  if (exists) next[0] = Select(exists, next[0], partial[0]);  // Only a convolution has gaps.
+  return next;
+}
 
 /// How the terms of each result are shared. Every thread gets at least one.
 struct Teams {
@@ -173,6 +116,9 @@ Teams PlanTeams(const Instruction& fold) {
 /// shuffles and barriers need them, and write nothing.
 class TeamMember {
  public:
+  /// Gives a partial result with the term at `position` added.
+  using Accumulator = absl::FunctionRef<Values(const Affine& position, const Values& partial)>;
+
   static int64_t Blocks(const Teams& teams) { return BlocksPerSplit(teams) * teams.splits; }
 
   TeamMember(Builder& builder, Addressing& addressing, const Teams& teams)
@@ -193,9 +139,9 @@ class TeamMember {
   Value split() const { return split_; }
 
   /// Combines the team's terms, and has its first thread run `write` on the total.
-  void Fold(const Algebra& algebra, absl::FunctionRef<Values(const Affine& position)> term,
+  void Fold(const FoldAlgebra& algebra, const Values& neutral, Accumulator accumulate,
             absl::FunctionRef<void(const Values&)> write) {
-    Values total = OwnTerms(algebra, term);
+    Values total = OwnTerms(algebra, neutral, accumulate);
     const int64_t span = stride_ * teams_.size;
     int64_t distance = stride_;
     for (; distance < std::min<int64_t>(span, kWarpSize); distance *= 2) {
@@ -226,23 +172,24 @@ class TeamMember {
     return CeilDivide(teams.results * teams.size, kBlockThreads);
   }
 
-  Values OwnTerms(const Algebra& algebra, absl::FunctionRef<Values(const Affine&)> term) {
+  Values OwnTerms(const FoldAlgebra& algebra, const Values& neutral, Accumulator accumulate) {
     const int64_t sharers = teams_.size * teams_.splits;
     const Value first = split_ * teams_.size + rank_;
     const Value trips = teams_.steps % sharers == 0
                             ? builder_.Int(kInt64, teams_.steps / sharers)
                             : UnsignedDivide((teams_.steps + sharers - 1) - first, sharers);
-    return builder_.Loop(
-        builder_.scope(), builder_.Int(kInt64, 0), trips, algebra.Zero(builder_),
-        [&](Value trip, const Values& sum) {
-          const Affine step = addressing_.Bind(trip * sharers + first, 0, teams_.steps - 1);
-          Values terms = term(step * teams_.width);
-          for (int64_t k = 1; k < teams_.width; ++k) {
-            terms = algebra.Combine(terms, term(step * teams_.width + k));
-          }
-          const Values next = algebra.Combine(sum, terms);
-          return algebra.has_identity() ? next : SelectAll(Equal(trip, 0), terms, next);
-        });
+    const auto add = [&](Value trip, Values partial) {
+      const Affine step = addressing_.Bind(trip * sharers + first, 0, teams_.steps - 1);
+      for (int64_t k = 0; k < teams_.width; ++k) {
+        partial = accumulate(step * teams_.width + k, partial);
+      }
+      return partial;
+    };
+    const Value zero = builder_.Int(kInt64, 0);
+    if (!algebra.is_float_sum()) return builder_.Loop(builder_.scope(), zero, trips, neutral, add);
+    const SumLoop loop = {CeilDivide(teams_.steps, sharers), teams_.width};
+    return {loop.Emit(builder_.scope(), zero, trips, neutral[0],
+                      [&](Value trip, Value sum) { return add(trip, {sum})[0]; })};
   }
 
   Builder& builder_;
@@ -260,8 +207,7 @@ int64_t PartialBytes(const Teams& teams) { return teams.results * teams.splits *
 
 bool IsCooperativeFold(const Instruction& fusion) {
   const Instruction& hero = HeroOf(fusion);
-  if (hero.opcode() != kReduce && hero.opcode() != kDot && hero.opcode() != kConvolution)
-    return false;
+  if (!MayReorder(hero)) return false;
   const Teams teams = PlanTeams(hero);
   return teams.size * teams.splits > 1 && !IsSubByte(fusion.shape().type());
 }
@@ -276,17 +222,17 @@ int64_t FoldScratchBytes(const Instruction& fusion) {
 void WriteCooperativeFold(KernelWriter& writer) {
   const Instruction& root = *writer.instruction().callee()->root();
   const Instruction& fold = HeroOf(writer.instruction());
-  const Algebra algebra(fold);
+  const FoldAlgebra algebra(fold);
   const Teams teams = PlanTeams(fold);
   const auto write_result = [&](const Parameters& p, Emitter& emitter, const Affine& result,
                                 const Values& partial) {
-    const Values total = algebra.Combine(algebra.Initial(emitter, p.builder), partial);
+    const Values total = algebra.Combine(InitialOf(algebra, emitter, p.builder), partial);
     const std::vector<Shape> leaves = root.shape().Leaves();
     for (size_t i = 0; i < leaves.size(); ++i) {
       const ElementType type = leaves[i].type();
       emitter.addressing().StoreElement(
           p.writes[i], Shape(type, {teams.results}), {{result}},
-          algebra.Narrow(total, &root == &fold ? i : root.tuple_index(), type));
+          algebra.Narrow(total, &root == &fold ? i : root.tuple_index()));
     }
   };
   Slices partials;
@@ -301,11 +247,12 @@ void WriteCooperativeFold(KernelWriter& writer) {
                      AtomPool& atoms = emitter.addressing().atoms();
                      TeamMember member(p.builder, emitter.addressing(), teams);
                      const Index index = atoms.Delinearize(member.result(), ResultDims(fold));
-                     const auto term = [&](const Affine& position) {
-                       return algebra.Term(emitter, p.builder, index,
-                                           atoms.Delinearize(position, FoldSizes(fold)));
+                     const auto accumulate = [&](const Affine& position, const Values& partial) {
+                       return AccumulateStep(fold, algebra, emitter, index,
+                                             atoms.Delinearize(position, FoldSizes(fold)), partial);
                      };
-                     member.Fold(algebra, term, [&](const Values& total) {
+                     const Values neutral = algebra.Neutral(InitialOf(algebra, emitter, p.builder));
+                     member.Fold(algebra, neutral, accumulate, [&](const Values& total) {
                        if (partials.empty())
                          return write_result(p, emitter, member.result(), total);
                        const Value slot =
@@ -324,32 +271,32 @@ void WriteCooperativeFold(KernelWriter& writer) {
       TeamMember::Blocks(finishers), {reads, writer.results()}, [&](const Parameters& p) {
         Emitter emitter(p.builder, p.reads);
         TeamMember member(p.builder, emitter.addressing(), finishers);
-        const auto term = [&](const Affine& split) {
+        const auto accumulate = [&](const Affine& split, const Values& others) {
           const Value slot = emitter.addressing().ValueOf(member.result() * teams.splits + split);
           Values partial;
           for (size_t i = 0; i < algebra.arity(); ++i) {
             partial.push_back(
                 LoadWord(p.reads[writer.operands().size() + i], slot, algebra.register_type(i)));
           }
-          return partial;
+          return algebra.Combine(others, partial);
         };
-        member.Fold(algebra, term,
+        member.Fold(algebra, algebra.Neutral(InitialOf(algebra, emitter, p.builder)), accumulate,
                     [&](const Values& total) { write_result(p, emitter, member.result(), total); });
       });
 }
 
-// A warp takes a row 32 elements at a time, unless a thread per row coalesces and fills the GPU.
+// A warp takes a row 32 elements at a time, unless a thread per row coalesces and fills the GPU, or
+// the reducer might not be associative.
 void WriteScan(KernelWriter& writer) {
   const Instruction& root = *writer.instruction().callee()->root();
   const Shape& shape = root.shape();
   const Scan scan = *MatchScan(root);
-  const Algebra algebra(root);
   const int64_t length = shape.dim(scan.dim);
   const int64_t rows = shape.element_count() / length;
   hlo::Dims row_dims = shape.dims();
   row_dims[scan.dim] = 1;
-  const bool by_warp =
-      length >= kWarpSize && (scan.dim == shape.rank() - 1 || rows < kEnoughThreads / kWarpSize);
+  const bool by_warp = length >= kWarpSize && SimpleReducer(*root.callee()) &&
+                       (scan.dim == shape.rank() - 1 || rows < kEnoughThreads / kWarpSize);
   const int64_t lanes = by_warp ? kWarpSize : 1;
 
   writer.AddItems(
@@ -360,22 +307,23 @@ void WriteScan(KernelWriter& writer) {
         const Value lane = UnsignedRemainder(item, lanes);
         Index index = addressing.atoms().Delinearize(
             addressing.Bind(UnsignedDivide(item, lanes), 0, rows - 1), row_dims);
+        const Prefixes prefixes(root, emitter.Evaluate(*root.operand(1), {}));
         b.Loop(b.scope(), b.Int(kInt64, 0), b.Int(kInt64, CeilDivide(length, lanes)),
-               algebra.Initial(emitter, b), [&](Value trip, const Values& carry) -> Values {
+               prefixes.Start(1), [&](Value trip, const Values& state) {
                  const Value position = trip * lanes + lane;
                  const Affine clamped = addressing.Bind(Min(position, length - 1), 0, length - 1);
                  index[scan.dim] = scan.reversed ? Affine(length - 1) - clamped : clamped;
-                 Values prefix = {algebra.Widen(emitter, 0, {index})};
+                 Value stretch = emitter.Evaluate(*root.operand(0), {index});
                  for (int distance = 1; distance < lanes; distance *= 2) {
-                   const Values longer = algebra.Combine({ShuffleUp(prefix[0], distance)}, prefix);
-                   prefix = SelectAll(lane >= distance, longer, prefix);
+                   const Value longer = prefixes.Join(ShuffleUp(stretch, distance), stretch);
+                   stretch = Select(lane >= distance, longer, stretch);
                  }
-                 const Values total = algebra.Combine(carry, prefix);
+                 const Values next = prefixes.Extend(state, stretch, Equal(trip, 0));
                  b.If(position < length, [&] {
-                   addressing.StoreElement(p.writes[0], shape, {index},
-                                           algebra.Narrow(total, 0, shape.type()));
+                   addressing.StoreElement(p.writes[0], shape, {index}, prefixes.Result(next));
                  });
-                 return {by_warp ? ShuffleFrom(total[0], kWarpSize - 1) : total[0]};
+                 if (!by_warp) return next;
+                 return Map(next, [](Value x) { return ShuffleFrom(x, kWarpSize - 1); });
                });
       });
 }

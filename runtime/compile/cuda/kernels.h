@@ -18,6 +18,9 @@ int LastLongDim(const Shape& shape);
 void WriteLoop(KernelWriter& writer);
 void WriteUpdateInPlace(KernelWriter& writer);
 void WriteConcatenation(KernelWriter& writer);
+/// For a custom fusion that updates its first operand in place: computes only the elements that are
+/// not finite there.
+void WriteRepair(KernelWriter& writer);
 
 // In fold_kernels.cc.
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 #include <optional>
 
 #include "chorus/runtime/compile/cuda/kernels.h"
@@ -163,6 +164,22 @@ void WriteUpdateInPlace(KernelWriter& writer) {
                                return index;
                              });
                   });
+}
+
+void WriteRepair(KernelWriter& writer) {
+  const Instruction& root = *writer.instruction().callee()->root();
+  const Shape& shape = root.shape();
+  const Shape flat(shape.type(), {shape.element_count()});
+  writer.AddItems(
+      flat.dim(0), {writer.operands(), writer.results()}, [&](const Parameters& p, Value item) {
+        Emitter emitter(p.builder, p.reads);
+        const Place place = {{emitter.addressing().Bind(item, 0, flat.dim(0) - 1)}};
+        const Value old = emitter.addressing().LoadElement(p.writes[0], flat, place, true);
+        p.builder.If(~(Abs(old) < std::numeric_limits<double>::infinity()), [&] {
+          Emitter again(p.builder, p.reads);
+          Transfer(again, root, p.builder.Pin(item), 1, p.writes[0], shape, std::identity());
+        });
+      });
 }
 
 // Each operand has a range of the threads, so only the warps at the seams diverge.

@@ -28,16 +28,8 @@ enum class Conflicts {
 const Shape& UpdateShape(const Instruction& scatter) { return scatter.operands().back()->shape(); }
 
 Conflicts ConflictsOf(const Instruction& scatter) {
-  const hlo::IndexingDims& dims = scatter.attributes().indexing;
+  if (MostUpdatesPerElement(scatter) == 1) return Conflicts::kImpossible;
   const int arity = ScatterArity(scatter);
-  const Shape& indices = scatter.operand(arity)->shape();
-  int64_t windows_per_batch = 1;
-  for (int d = 0; d < indices.rank(); ++d) {
-    if (d != dims.index_vector_dim && std::ranges::count(dims.indices_batching, d) == 0) {
-      windows_per_batch *= indices.dim(d);
-    }
-  }
-  if (dims.unique_indices || windows_per_batch == 1) return Conflicts::kImpossible;
   bool replaces = UpdateShape(scatter).element_count() >> 32 == 0;
   for (int i = 0; i < arity; ++i)
     replaces &= scatter.callee()->parameter(i)->uses().empty() &&

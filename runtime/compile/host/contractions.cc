@@ -7,6 +7,7 @@
 #include "chorus/runtime/compile/host/contraction_analysis.h"
 #include "chorus/runtime/compile/host/kernel_emitter.h"
 #include "chorus/runtime/compile/host/narrow_gemm.h"
+#include "chorus/runtime/compile/host/padding_repair.h"
 #include "chorus/runtime/compile/ir/arithmetic.h"
 #include "chorus/runtime/compile/ir/emitter.h"
 #include "chorus/runtime/compile/passes/build.h"
@@ -32,7 +33,8 @@ bool MultipliesBytes(const Instruction& product) {
 bool NeedsDouble(const Instruction& product) {
   if (!MultipliesBytes(product)) {
     return product.shape().type() == ElementType::kF64 ||
-           product.operand(0)->shape().type() == ElementType::kF64;
+           std::ranges::any_of(product.operands(),
+                               [](Op x) { return x->shape().type() == ElementType::kF64; });
   }
   int bits = 0;
   for (const Op x : product.operands())
@@ -59,7 +61,8 @@ bool SuitsGemm(const Instruction& product, const Processor& processor) {
   return rows > 1 && columns > 1 && depth > 2 && rows * columns > kMinProducts / depth;
 }
 
-// The product in f32 or f64, and with any padding applied beforehand.
+// The product in f32 or f64, and with any padding applied beforehand. If that adds zeros to floats,
+// the attribute `padding` says where they are.
 Op Canonical(Op product) {
   const ElementType type = NeedsDouble(*product) ? ElementType::kF64 : ElementType::kF32;
   hlo::Computation& computation = *product->parent();
@@ -69,20 +72,17 @@ Op Canonical(Op product) {
   if (product->opcode() == kDot) return result;
 
   hlo::Attributes& attributes = result->mutable_attributes();
-  hlo::Dims dims = result->operand(0)->shape().dims();
-  std::vector<hlo::PaddingDim> padding(dims.size());
+  std::vector<hlo::PaddingDim> padding(result->shape().rank());
+  bool adds_zeros = false;
   for (size_t d = 0; d < attributes.window.size(); ++d) {
     hlo::WindowDim& window = attributes.window[d];
     const int64_t dim = attributes.convolution.input_spatial[d];
     padding[dim] = {std::exchange(window.padding_low, 0), std::exchange(window.padding_high, 0),
                     std::exchange(window.base_dilation, 1) - 1};
-    dims[dim] += padding[dim].low + padding[dim].high + (dims[dim] - 1) * padding[dim].interior;
+    adds_zeros |= std::max({padding[dim].low, padding[dim].high, padding[dim].interior}) > 0;
   }
-  if (std::ranges::count(padding, hlo::PaddingDim()) != std::ssize(padding)) {
-    result->SetOperand(0, computation.Add(kPad, Shape(type, dims),
-                                          {result->operand(0), Scalar(computation, type, 0)},
-                                          {.padding = padding}));
-  }
+  result->SetOperand(0, Pad(result->operand(0), padding));
+  if (adds_zeros && !MultipliesBytes(*product)) attributes.padding = padding;
   return result;
 }
 
@@ -153,6 +153,13 @@ struct Outlined {
         b(loops.SourceOf(loops.column_operand())) {}
 
   bool produces_b() const { return b.array->opcode() != kParameter; }
+  std::optional<PaddingRepair> Repair() const {
+    if (product.attributes().padding.empty()) return std::nullopt;
+    const bool input_is_a = loops.column_operand() == 1;
+    return PaddingRepair(loops.Describe(a.offset, b.offset), input_is_a,
+                         product.operand(0)->shape(), product.attributes().padding,
+                         (input_is_a ? b : a).array->shape().element_count());
+  }
   // Gives `use` whichever of Gemm and NarrowGemm is faster.
   template <class Use>
   auto Plan(const Processor& processor, int threads, const Use& use) const {
@@ -227,6 +234,7 @@ class ContractionStep final : public Step {
       : Step("library", fusion.name()),
         gemm_(std::move(gemm)),
         producer_(producer),
+        repair_(outlined.Repair()),
         inputs_(OperandSlices(fusion, plan)),
         a_(outlined.a.array->parameter_number()),
         b_(outlined.b.array->parameter_number()),
@@ -236,8 +244,15 @@ class ContractionStep final : public Step {
   absl::Status Run(const Frame& frame) const override {
     std::byte* arrays[kMaxArrays];
     for (size_t i = 0; i < inputs_.size(); ++i) arrays[i] = frame.Address(inputs_[i]);
-    gemm_.Run({arrays[a_], arrays[b_], frame.Address(result_), frame.Address(scratch_),
-               producer_ != nullptr ? producer_->as<ProduceFunction>() : nullptr, arrays});
+    const Gemm::Operands operands = {
+        arrays[a_],
+        arrays[b_],
+        frame.Address(result_),
+        frame.Address(scratch_),
+        producer_ != nullptr ? producer_->as<ProduceFunction>() : nullptr,
+        arrays};
+    gemm_.Run(operands);
+    if (repair_) repair_->Run(operands);
     return absl::OkStatus();
   }
   double cycles() const override { return gemm_.threads() == 1 ? gemm_.cycles() : kUnbounded; }
@@ -245,6 +260,7 @@ class ContractionStep final : public Step {
  private:
   Product gemm_;
   const Jit::Function* producer_;
+  std::optional<PaddingRepair> repair_;
   std::vector<plan::Slice> inputs_;
   int64_t a_, b_;
   plan::Slice result_, scratch_;

@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kMaxBlockDepth = 512, kMaxBlockColumns = 512, kBlockRows = 48;
 constexpr int64_t kFewRows = 32, kDistantStride = 128, kStreamedDepth = 32;
 constexpr int64_t kMinDepthPart = 512, kMaxPartsPerThread = 8;
+// A part of the depth adds this many blocks to its sums at most, which bounds their error.
+constexpr int64_t kMaxDepthBlocks = 128, kMaxParts = 1 << 15;
 constexpr double kCyclesPerThread = 4000, kCyclesPerPart = 100000;
 
 int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -47,7 +49,7 @@ class Gemm::Worker {
     const auto [first_row, end_row] = share(gemm_.rows_, gemm_.row_parts_);
     const auto [first_vector, end_vector] = share(gemm_.vectors_, gemm_.column_parts_);
     const auto [first_batch, end_batch] = share(gemm_.batches_, gemm_.batch_parts_);
-    T* const c = number == 0 ? static_cast<T*>(operands_.c) : Copy(gemm_, operands_, number);
+    T* const c = Sums(gemm_, operands_, number);
     const auto [first_depth, end_depth] = share(gemm_.depth_, gemm_.depth_parts_);
     for (int64_t batch = first_batch; batch < end_batch; ++batch) {
       a_ = static_cast<const T*>(operands_.a) + shape_.a_offset +
@@ -66,7 +68,8 @@ class Gemm::Worker {
     }
   }
 
-  static T* Copy(const Gemm& gemm, const Operands& operands, int depth_part) {
+  static T* Sums(const Gemm& gemm, const Operands& operands, int depth_part) {
+    if (depth_part == 0) return static_cast<T*>(operands.c);
     return reinterpret_cast<T*>(operands.scratch + gemm.threads_ * gemm.thread_scratch_ +
                                 (depth_part - 1) * gemm.result_bytes());
   }
@@ -225,6 +228,10 @@ Gemm::Gemm(Contraction contraction, const Processor& processor, int max_threads,
   const int64_t packed_a_bytes = packs_a_ ? block_depth_ * kBlockRows * shape_.element_bytes : 0;
   thread_scratch_ = CeilDivide(packed_b_bytes_ + packed_a_bytes, 64) * 64;
   Subdivide();
+  const int64_t parts = int64_t{batch_parts_} * column_parts_ * row_parts_ * depth_parts_;
+  depth_parts_ *= static_cast<int>(
+      std::min(CeilDivide(CeilDivide(depth_, depth_parts_), block_depth_ * kMaxDepthBlocks),
+               std::max<int64_t>(kMaxParts / parts, 1)));
 }
 
 double Gemm::cycles() const {
@@ -282,10 +289,12 @@ template <class T>
 void Gemm::RunAs(const Operands& operands) const {
   RunParts(threads_, batch_parts_ * column_parts_ * row_parts_ * depth_parts_,
            [&](int part, int thread) { Worker<T>(*this, operands, thread).Run(part); });
-  T* const c = static_cast<T*>(operands.c);
-  for (int part = 1; part < depth_parts_; ++part) {
-    std::transform(c, c + result_bytes() / sizeof(T), Worker<T>::Copy(*this, operands, part), c,
-                   std::plus());
+  for (int distance = 1; distance < depth_parts_; distance *= 2) {
+    for (int part = 0; part + distance < depth_parts_; part += 2 * distance) {
+      T* const sums = Worker<T>::Sums(*this, operands, part);
+      std::transform(sums, sums + result_bytes() / sizeof(T),
+                     Worker<T>::Sums(*this, operands, part + distance), sums, std::plus());
+    }
   }
 }
 

@@ -108,7 +108,9 @@ const Jit::Function* Jit::Add(Generator generator, double size, bool optimize) {
 }
 
 absl::StatusOr<std::string> Jit::Compile(const std::vector<size_t>& batch) const {
-  Builder builder({.cheap_masks = processor_.vector_bytes == 64, .keeps_nan_payloads = true});
+  Builder builder({.cheap_masks = processor_.vector_bytes == 64,
+                   .keeps_nan_payloads = true,
+                   .has_fma = processor_.vector_bytes > 16});
   for (size_t i : batch) functions_[i].generator_(builder, Symbol(i));
   const bool optimize = functions_[batch[0]].optimize_;
   if (Dumping()) Dump(Symbol(batch[0]) + ".ll", Take(LLVMPrintModuleToString(builder.module())));

@@ -6,6 +6,7 @@
 #include "chorus/runtime/compile/ir/arithmetic.h"
 #include "chorus/runtime/compile/ir/emitter.h"
 #include "chorus/runtime/compile/ir/operations.h"
+#include "chorus/runtime/compile/ir/prefixes.h"
 #include "chorus/runtime/compile/passes/patterns.h"
 
 namespace chorus::compile {
@@ -118,26 +119,20 @@ class KernelEmitter {
   }
 
   void RunningFold(Scan scan) {
-    const ElementType type = root_.shape().type();
-    // A long sum in order would lose more than a tree does, so it is kept wider.
-    const bool sums = IsFloat(type) && SimpleReducer(*root_.callee()) == kAdd;
-    const ElementType wide = sums ? ElementType::kF64 : type;
     hlo::Dims others = root_.shape().dims();
     const int64_t length = std::exchange(others[scan.dim], 1);
     ForEach(others, plan_.results[0], [&](const Place& line) {
-      const Value initial = Convert(emitter_.Evaluate(*root_.operand(1), {}), type, wide);
+      const Prefixes prefixes(root_, emitter_.Evaluate(*root_.operand(1), {}));
       emitter_.ForEach(
-          {length}, {}, builder_.scope(),
-          {builder_.Splat(initial, addressing_.LanesOf(line.index))},
-          [&](const Place& step, const Values& sum) {
+          {length}, {}, builder_.scope(), prefixes.Start(addressing_.LanesOf(line.index)),
+          [&](const Place& step, const Values& state) {
             Place place = line;
             place.index[scan.dim] =
                 scan.reversed ? Affine(length - 1) - step.index[0] : step.index[0];
-            const Value element = Convert(emitter_.Evaluate(*root_.operand(0), place), type, wide);
-            const Value next =
-                sums ? sum[0] + element : Apply(builder_, *root_.callee(), {sum[0], element})[0];
-            addressing_.StoreElement(results_[0], root_.shape(), place, Convert(next, wide, type));
-            return Values{next};
+            const Values next = prefixes.Extend(state, emitter_.Evaluate(*root_.operand(0), place),
+                                                Equal(addressing_.ValueOf(step.index[0]), 0));
+            addressing_.StoreElement(results_[0], root_.shape(), place, prefixes.Result(next));
+            return next;
           });
     });
   }

@@ -202,27 +202,32 @@ class Planner {
                                                                  : 1));
   }
 
+  // A fold's lanes are ignored where its result has lanes, so two copies of a sum could differ.
+  bool MayHaveLanes(const Instruction& fold) const {
+    const auto copies = std::ranges::count_if(model_.nests(), [&](const AccessModel::Nest& nest) {
+      return nest.owner == &fold && nest.role == Role::kFold;
+    });
+    return MayReorder(fold) && (copies == 1 || !RoundsByOrder(fold));
+  }
+
   Choice Choose(int n) {
     const AccessModel::Nest& nest = model_.nests()[n];
     const auto& loops = model_.loops();
     const bool is_fold = nest.role == Role::kFold;
-    const hlo::Opcode opcode = nest.owner->opcode();
     const auto steps = [&](const Group& group) {
       return group.loop < 0 ? 0 : loops[group.loop].trips;
     };
     Choice best{CostWithoutLanes(n, std::ssize(loops))};
     if (groups_[n].empty() || std::ranges::count(nest.sizes, 0) > 0) return best;
     best.cost += steps(groups_[n].back()) * (is_fold ? kSerialStepCost : 1);
-    if (is_fold && opcode != kReduce && opcode != kDot && opcode != kConvolution) return best;
-    // Without an identity, the first vector must be full.
-    const bool primes = is_fold && opcode == kReduce && !SimpleReducer(*nest.owner->callee());
+    if (is_fold && !MayHaveLanes(*nest.owner)) return best;
 
     for (int g = 0; g < std::ssize(groups_[n]); ++g) {
       const Group& group = groups_[n][g];
       if (group.loop < 0 || IsOrdered(n, loops[group.loop].dim)) continue;
       const auto size = static_cast<uint64_t>(group.size);
-      const int most = static_cast<int>(std::min<uint64_t>(
-          WidestWorthwhile(n, group), primes ? std::bit_floor(size) : std::bit_ceil(size)));
+      const int most =
+          static_cast<int>(std::min<uint64_t>(WidestWorthwhile(n, group), std::bit_ceil(size)));
       for (int lanes = most; lanes >= std::min(most, 4); lanes /= 2) {
         double cost = CostWithoutLanes(n, group.loop) + CostWithLanes(group, lanes);
         // Each step waits for the one before, however wide it is.

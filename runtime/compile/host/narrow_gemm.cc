@@ -12,6 +12,8 @@ namespace {
 // Columns go in groups of this many. The last group repeats its last column.
 constexpr int kGroup = 4;
 constexpr int64_t kMinRows = 16, kMaxDepth = 1 << 15, kBlockRows = 32, kRowsPerPart = 256;
+// This many steps in depth are summed apart from the others, which bounds the error.
+constexpr size_t kBlockSteps = 256;
 constexpr double kCyclesPerThread = 4000;
 
 int64_t Groups(const Contraction& shape) { return (Size(shape.columns) + kGroup - 1) / kGroup; }
@@ -36,12 +38,12 @@ void AddLanes(Vector (&x)[kCount], std::index_sequence<kLane...> /*lanes*/) {
   }
 }
 
-// Gives kGroup results for each row, and the end of the group's part of `b`.
+// Adds to the kGroup results of each row, and gives the end of what it read of `b`.
 template <class V, int kRows, class T>
-const T* MultiplyTile(const T* const (&a)[kRows], const T* b, std::span<const int64_t> vectors,
-                      std::span<const int64_t> singles, T (&results)[kRows * kGroup]) {
+const T* MultiplyVectors(const T* const (&a)[kRows], const T* b, std::span<const int64_t> offsets,
+                         T (&results)[kRows * kGroup]) {
   typename V::Vector sums[kRows * kGroup] = {};
-  for (const int64_t offset : vectors) {
+  for (const int64_t offset : offsets) {
     CHORUS_UNROLLED for (int r = 0; r < kRows; ++r) {
       const typename V::Vector x = V::At(a[r] + offset);
       CHORUS_UNROLLED for (int j = 0; j < kGroup; ++j) {
@@ -52,16 +54,27 @@ const T* MultiplyTile(const T* const (&a)[kRows], const T* b, std::span<const in
   }
   AddLanes(sums, std::make_index_sequence<V::kLanes>());
   CHORUS_UNROLLED for (int i = 0; i < kRows * kGroup; i += V::kLanes) {
-    V::At(results + i) = sums[i / V::kLanes];
-  }
-  using Group = VectorOf<T, kGroup * sizeof(T)>;
-  for (const int64_t offset : singles) {
-    CHORUS_UNROLLED for (int r = 0; r < kRows; ++r) {
-      Group::At(results + r * kGroup) += a[r][offset] * Group::At(b);
-    }
-    b += kGroup;
+    V::At(results + i) += sums[i / V::kLanes];
   }
   return b;
+}
+
+// The same for the steps in depth that fill no vector.
+template <int kRows, class T>
+const T* MultiplySingles(const T* const (&a)[kRows], const T* b, std::span<const int64_t> offsets,
+                         T (&results)[kRows * kGroup]) {
+  using Group = VectorOf<T, kGroup * sizeof(T)>;
+  typename Group::Vector sums[kRows] = {};
+  for (const int64_t offset : offsets) {
+    CHORUS_UNROLLED for (int r = 0; r < kRows; ++r) sums[r] += a[r][offset] * Group::At(b);
+    b += kGroup;
+  }
+  CHORUS_UNROLLED for (int r = 0; r < kRows; ++r) Group::At(results + r * kGroup) += sums[r];
+  return b;
+}
+
+std::span<const int64_t> Block(const std::vector<int64_t>& offsets, size_t first) {
+  return std::span(offsets).subspan(first, std::min(kBlockSteps, offsets.size() - first));
 }
 
 }  // namespace
@@ -135,8 +148,13 @@ void NarrowGemm::MultiplyRows(const T* a, const T* packed, T* c, int64_t first, 
       for (int r = 0; r < kRows; ++r) rows[r] = a + a_rows[std::min(row + r, count - 1)];
       const T* b = packed;
       for (int64_t column = 0; column < columns; column += kGroup) {
-        T results[kRows * kGroup];
-        b = MultiplyTile<V, kRows>(rows, b, vectors_, singles_, results);
+        T results[kRows * kGroup] = {};
+        for (size_t k = 0; k < vectors_.size(); k += kBlockSteps) {
+          b = MultiplyVectors<V, kRows>(rows, b, Block(vectors_, k), results);
+        }
+        for (size_t k = 0; k < singles_.size(); k += kBlockSteps) {
+          b = MultiplySingles<kRows>(rows, b, Block(singles_, k), results);
+        }
         for (int64_t r = 0; r < std::min<int64_t>(kRows, count - row); ++r) {
           for (int64_t j = 0; j < std::min<int64_t>(kGroup, columns - column); ++j)
             c[c_rows[row + r] + c_columns_[column + j]] = results[r * kGroup + j];

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "chorus/runtime/compile/host/sort.h"
@@ -25,7 +26,10 @@ Op OrderedBits(Op x, bool total_order, bool descending) {
   const Op sign = constant(uint64_t{1} << (wide ? 63 : 31));
   if (IsFloat(type)) {
     x = ConvertTo(x, wide ? kF64 : kF32);
-    if (!total_order) x = Where(Compare(Direction::kEq, x, Like(x, 0)), Like(x, 0), x);
+    if (!total_order) {
+      x = Where(Compare(Direction::kEq, x, Like(x, 0)), Like(x, 0), x);
+      x = Where(Compare(Direction::kNe, x, x), Like(x, NAN), x);
+    }
     x = BitcastTo(x, bits);
     x = Binary(kXor, x,
                Binary(kOr, Binary(kShiftRightArithmetic, x, constant(wide ? 63 : 31)), sign));

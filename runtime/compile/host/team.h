@@ -4,8 +4,8 @@
 
 namespace chorus::compile {
 
-/// Calls `body(part, thread)` once for each of `parts`, with `thread` below `threads`, and returns
-/// when all have ended. Calls with the same `thread` do not overlap.
+/// Calls `body(part, thread)` once for each of up to 65,535 `parts`, with `thread` below `threads`,
+/// and returns when all have ended. Calls with the same `thread` do not overlap.
 ///
 /// The caller is thread 0, and keeps helper threads until it exits; they sleep when idle. Each
 /// thread starts on the same share of the parts every time, which is still in its cache, and then

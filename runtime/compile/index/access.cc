@@ -40,8 +40,10 @@ double OperationCost(const Instruction& instruction) {
     case kGather:
       return 8;
     case kExp:
+    case kExp2:
     case kExpm1:
     case kLog:
+    case kLog2:
     case kLogistic:
     case kTanh:
       return 14;
@@ -60,6 +62,8 @@ double OperationCost(const Instruction& instruction) {
     case kTan:
       return 24;
     case kCbrt:
+    case kDigamma:
+    case kLgamma:
     case kPower:
       return 80;
     case kSelectAndScatter:

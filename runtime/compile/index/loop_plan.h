@@ -23,7 +23,7 @@ using LoopNest = std::vector<PlannedLoop>;
 
 struct LoopPlan {
   /// The loops of reductions and other folds. Lanes are ignored where the fold's own result has
-  /// lanes, and are for reduce, dot and convolution only.
+  /// lanes, and are only for those that MayReorder.
   std::unordered_map<const hlo::Instruction*, LoopNest> folds;
   /// Values that are computed a row at a time and kept on the stack, with that loop's lanes.
   std::unordered_map<const hlo::Instruction*, int> staged;

@@ -146,6 +146,18 @@ Dims IndexedWindowSizes(const Instruction& instruction) {
   return sizes;
 }
 
+int64_t MostUpdatesPerElement(const Instruction& scatter) {
+  const hlo::IndexingDims& dims = scatter.attributes().indexing;
+  const Shape& indices = scatter.operand(ScatterArity(scatter))->shape();
+  int64_t windows_per_batch = 1;
+  for (int d = 0; d < indices.rank() && !dims.unique_indices; ++d) {
+    if (d != dims.index_vector_dim && !Has(dims.indices_batching, d)) {
+      windows_per_batch *= indices.dim(d);
+    }
+  }
+  return windows_per_batch;
+}
+
 OperandElement MapWindow(AtomPool& atoms, const std::vector<hlo::WindowDim>& window,
                          const Index& position, const Index& offset) {
   OperandElement element{.partial = true};

@@ -44,6 +44,8 @@ OperandElement MapWindow(AtomPool& atoms, const std::vector<hlo::WindowDim>& win
 
 /// The size in each operand dimension of a gather's slices, or of a scatter's windows.
 hlo::Dims IndexedWindowSizes(const hlo::Instruction& instruction);
+/// How many of a scatter's updates may go to one element.
+int64_t MostUpdatesPerElement(const hlo::Instruction& scatter);
 /// The number of arrays that a scatter updates, which is also the number of its indices' operand.
 inline int ScatterArity(const hlo::Instruction& scatter) { return scatter.operand_count() / 2; }
 

@@ -40,11 +40,7 @@ Value Binary(LLVMOpcode on_integers, LLVMOpcode on_floats, Operand a, Operand b)
     }
   }
   return v[0].builder().Pure("binary", opcode, v[0].type, v[0].lanes, v, [&](LLVMBuilderRef ir) {
-    LLVMValueRef result = LLVMBuildBinOp(ir, opcode, v[0].ref, v[1].ref, "");
-    if (v[0].is_float() && opcode != LLVMFDiv && LLVMIsAInstruction(result) != nullptr) {
-      LLVMSetFastMathFlags(result, LLVMFastMathAllowContract);
-    }
-    return result;
+    return LLVMBuildBinOp(ir, opcode, v[0].ref, v[1].ref, "");
   });
 }
 
@@ -52,7 +48,8 @@ Value Binary(LLVMOpcode opcode, Operand a, Operand b) { return Binary(opcode, op
 
 Value Compare(LLVMIntPredicate on_integers, LLVMRealPredicate on_floats, Operand a, Operand b) {
   const Values v = Unify({a, b});
-  return v[0].builder().Pure("compare", on_integers, kBool, v[0].lanes, v, [&](LLVMBuilderRef ir) {
+  const int detail = on_integers << 8 | on_floats;
+  return v[0].builder().Pure("compare", detail, kBool, v[0].lanes, v, [&](LLVMBuilderRef ir) {
     return v[0].is_float() ? LLVMBuildFCmp(ir, on_floats, v[0].ref, v[1].ref, "")
                            : LLVMBuildICmp(ir, on_integers, v[0].ref, v[1].ref, "");
   });
@@ -135,6 +132,7 @@ Value NotEqual(Operand a, Operand b) { return Compare(LLVMIntNE, LLVMRealUNE, a,
 Value operator<(Operand a, Operand b) { return Compare(LLVMIntSLT, LLVMRealOLT, a, b); }
 Value operator<=(Operand a, Operand b) { return Compare(LLVMIntSLE, LLVMRealOLE, a, b); }
 Value UnsignedLess(Operand a, Operand b) { return Compare(LLVMIntULT, LLVMRealOLT, a, b); }
+Value Unordered(Value a, Value b) { return Compare(LLVMIntNE, LLVMRealUNO, a, b); }
 Value Both(Value a, Value b) { return !a ? b : !b ? a : a & b; }
 
 Value Select(Value condition, Operand yes, Operand no) {
@@ -155,6 +153,10 @@ Value Intrinsic(const char* name, std::initializer_list<Operand> operands) {
   Builder& b = v[0].builder();
   return b.Pure(name, 0, v[0].type, v[0].lanes, v,
                 [&](LLVMBuilderRef) { return b.BuildIntrinsic(name, {LLVMTypeOf(v[0].ref)}, v); });
+}
+
+Value MultiplyAdd(Value a, Value b, Value c) {
+  return a.builder().target().has_fma ? Fma(a, b, c) : a * b + c;
 }
 
 Value CountLeadingZeros(Value a) {

@@ -26,7 +26,8 @@ class Operand {
   bool is_integer_ = false;
 };
 
-// Integers wrap. A product may be fused with the sum that uses it.
+// Integers wrap. Floats round as IEEE 754 says, once for each operation: no instruction gets a
+// fast-math flag, so LLVM can neither fuse nor reorder them.
 Value operator+(Operand a, Operand b);
 Value operator-(Operand a, Operand b);
 Value operator*(Operand a, Operand b);
@@ -55,6 +56,8 @@ inline Value operator>(Operand a, Operand b) { return b < a; }
 inline Value operator>=(Operand a, Operand b) { return b <= a; }
 Value UnsignedLess(Operand a, Operand b);
 inline Value IsNan(Value a) { return NotEqual(a, a); }
+/// Whether either of two floats is NaN.
+Value Unordered(Value a, Value b);
 /// The conjunction of two conditions, either of which may be absent.
 Value Both(Value a, Value b);
 
@@ -66,6 +69,8 @@ Value Max(Operand a, Operand b);
 /// An LLVM intrinsic whose operands and result have one type, such as "llvm.floor".
 Value Intrinsic(const char* name, std::initializer_list<Operand> operands);
 inline Value Fma(Operand a, Operand b, Operand c) { return Intrinsic("llvm.fma", {a, b, c}); }
+/// A step of a sum of products: an Fma where the machine has one.
+Value MultiplyAdd(Value a, Value b, Value c);
 inline Value Abs(Value a) { return Intrinsic("llvm.fabs", {a}); }
 inline Value Sqrt(Value a) { return Intrinsic("llvm.sqrt", {a}); }
 inline Value RoundEven(Value a) { return Intrinsic("llvm.rint", {a}); }

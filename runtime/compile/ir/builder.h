@@ -31,6 +31,8 @@ struct Target {
   bool cheap_masks = true;
   /// Whether the NaNs that arithmetic makes have no low bits but those of its operands.
   bool keeps_nan_payloads = false;
+  /// Whether a fused multiply-add is one instruction.
+  bool has_fma = true;
 };
 
 /// The type of one lane. Integers have no sign; operations do.

@@ -4,12 +4,38 @@
 
 #include "chorus/runtime/compile/ir/arithmetic.h"
 #include "chorus/runtime/compile/ir/operations.h"
+#include "chorus/runtime/compile/ir/sums.h"
 
 namespace chorus::compile {
+namespace {
 
 using hlo::Dims;
 using hlo::Instruction;
 using enum hlo::Opcode;
+
+// The outermost loop of a nest over `sizes`, and what is left for those inside it.
+struct OuterLoop {
+  OuterLoop(std::span<const int64_t> sizes, std::span<const PlannedLoop> nest)
+      : plan(nest.empty() ? PlannedLoop() : nest[0]),
+        inner_sizes(sizes.subspan(plan.rank)),
+        inner_nest(nest.subspan(nest.empty() ? 0 : 1)) {
+    for (int64_t dim : sizes.first(plan.rank)) size *= dim;
+    lanes = size == 1 ? 1 : plan.lanes;
+    trips = (size + lanes - 1) / lanes;
+  }
+
+  SumLoop AsSum() const {
+    return {trips, inner_sizes.empty() ? 1 : OuterLoop(inner_sizes, inner_nest).AsSum().terms()};
+  }
+
+  PlannedLoop plan;
+  std::span<const int64_t> inner_sizes;
+  std::span<const PlannedLoop> inner_nest;
+  int64_t size = 1, trips = 1;
+  int lanes = 1;
+};
+
+}  // namespace
 
 Emitter::Emitter(Builder& builder, Values parameters, LoopPlan plan)
     : builder_(builder),
@@ -41,8 +67,10 @@ Value Emitter::Staged(const Instruction& instruction, const Place& place, int la
   const Dims& dims = instruction.shape().dims();
   const Place row =
       addressing_.Simplified({{place.index.begin(), place.index.end() - 1}, place.mask}, dims);
-  // A row of one vector stays in a register.
-  if (addressing_.LanesOf(row.index) > 1 || dims.back() <= lanes) return {};
+  // A row of one vector stays in a register. A loop without lanes must not compute it again, since
+  // it might then take a sum in another order.
+  const bool in_register = dims.back() <= lanes && addressing_.LanesOf(place.index) > 1;
+  if (addressing_.LanesOf(row.index) > 1 || in_register) return {};
   const Shape shape(instruction.shape().type(), {dims.back()});
   Value& memory = rows_[{instruction.id(), row.index}];
   if (!memory) {
@@ -125,10 +153,9 @@ Values Emitter::Compute(const Instruction& instruction, const Place& place) {
       return {Gather(instruction, place)};
     case kReduce:
     case kReduceWindow:
-      return Reduce(instruction, place);
     case kDot:
     case kConvolution:
-      return {Contract(instruction, place)};
+      return ReduceOrContract(instruction, place);
     case kSelectAndScatter:
       return {SelectAndScatter(instruction, place)};
     default:  // Views and copies.
@@ -222,38 +249,39 @@ Addressing::Guarded Emitter::ScatterTarget(const Instruction& scatter, const Pla
 Values Emitter::ForEach(const Dims& sizes, const LoopNest& nest, Scope* parent, const Values& state,
                         LoopBody body) {
   if (std::ranges::count(sizes, 0) > 0) return state;
-  return Nest(sizes, nest, parent, {}, state, body);
+  return Nest(sizes, nest, parent, {}, state, body, false);
 }
 
 Values Emitter::Nest(std::span<const int64_t> sizes, std::span<const PlannedLoop> nest,
-                     Scope* parent, const Place& outer, const Values& state, LoopBody body) {
+                     Scope* parent, const Place& outer, const Values& state, LoopBody body,
+                     bool sums) {
   if (sizes.empty()) return body(outer, state);
-  const PlannedLoop loop = nest.empty() ? PlannedLoop() : nest[0];
-  int64_t size = 1;
-  for (int64_t dim : sizes.first(loop.rank)) size *= dim;
-  const int lanes = size == 1 ? 1 : loop.lanes;
-  const int64_t trips = (size + lanes - 1) / lanes;
+  const OuterLoop loop(sizes, nest);
+  const int64_t trips = loop.trips;
+  const bool shared = loop.plan.shared;
 
   const auto iteration = [&](const Affine& i, Scope* scope, const Values& current) {
-    const Place here = lanes == 1 ? Place{{i}} : addressing_.BindLanes(i, lanes, size);
+    const Place here =
+        loop.lanes == 1 ? Place{{i}} : addressing_.BindLanes(i, loop.lanes, loop.size);
     Place place{outer.index, Both(outer.mask, here.mask)};
-    for (const Affine& x : addressing_.atoms().Delinearize(here.index[0], sizes.first(loop.rank))) {
-      place.index.push_back(x);
-    }
-    return Nest(sizes.subspan(loop.rank), nest.subspan(nest.empty() ? 0 : 1), scope, place, current,
-                body);
+    const Index own = addressing_.atoms().Delinearize(here.index[0], sizes.first(loop.plan.rank));
+    place.index.insert(place.index.end(), own.begin(), own.end());
+    return Nest(loop.inner_sizes, loop.inner_nest, scope, place, current, body, sums);
   };
-  if (!loop.shared && (trips == 1 || loop.unrolled)) {
+  if (!shared && (trips == 1 || loop.plan.unrolled)) {
     Values current = state;
     for (int64_t i = 0; i < trips; ++i) current = iteration(i, parent, current);
     return current;
   }
-  const Value begin = loop.shared ? UnsignedDivide(part_ * trips, parts_) : builder_.Int(kInt64, 0);
+  const Value begin = shared ? UnsignedDivide(part_ * trips, parts_) : builder_.Int(kInt64, 0);
   const Value end =
-      loop.shared ? UnsignedDivide((part_ + 1) * trips, parts_) : builder_.Int(kInt64, trips);
-  return builder_.Loop(parent, begin, end, state, [&](Value i, const Values& current) {
+      shared ? UnsignedDivide((part_ + 1) * trips, parts_) : builder_.Int(kInt64, trips);
+  const auto step = [&](Value i, const Values& current) {
     return iteration(addressing_.Bind(i, 0, trips - 1), i.scope, current);
-  });
+  };
+  if (!sums) return builder_.Loop(parent, begin, end, state, step);
+  return {loop.AsSum().Emit(parent, begin, end, state[0],
+                            [&](Value i, Value sum) { return step(i, {sum})[0]; })};
 }
 
 }  // namespace chorus::compile

@@ -12,6 +12,8 @@
 
 namespace chorus::compile {
 
+class FoldAlgebra;
+
 class Emitter {
  public:
   /// `parameters` point to the fusion's operands.
@@ -47,7 +49,6 @@ class Emitter {
     Values values;
     Value exists;
   };
-  using Combiner = absl::FunctionRef<Values(const Values&, const Values&)>;
 
   Values Compute(const hlo::Instruction& instruction, const Place& place);
   Value Staged(const hlo::Instruction& instruction, const Place& place, int lanes);
@@ -59,15 +60,14 @@ class Emitter {
   Value BitcastConvert(const hlo::Instruction& instruction, const Place& place);
   Value Gather(const hlo::Instruction& gather, const Place& place);
   Affine ClampedStart(Value start, ElementType type, int64_t limit, Value* was_inside = nullptr);
+  // If `sums`, the state is one float that `body` adds a term to, and the loops are SumLoops.
   Values Nest(std::span<const int64_t> sizes, std::span<const PlannedLoop> nest, Scope* parent,
-              const Place& outer, const Values& state, LoopBody body);
+              const Place& outer, const Values& state, LoopBody body, bool sums);
 
   // In folds.cc.
-  Values Fold(const hlo::Instruction& fold, const Place& place, const Values& initial,
-              const Values& identity, Combiner combine,
-              absl::FunctionRef<Contribution(const Place& inner)> contribution);
-  Values Reduce(const hlo::Instruction& reduce, const Place& place);
-  Value Contract(const hlo::Instruction& product, const Place& place);
+  Values Fold(const hlo::Instruction& fold, const Place& place,
+              absl::FunctionRef<Contribution(const FoldAlgebra&, const Place& inner)> term);
+  Values ReduceOrContract(const hlo::Instruction& fold, const Place& place);
   Value SelectAndScatter(const hlo::Instruction& instruction, const Place& place);
   Value IsSelected(const hlo::Instruction& instruction, const Place& place, const Place& window);
 

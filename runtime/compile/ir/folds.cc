@@ -4,20 +4,14 @@
 
 #include "chorus/runtime/compile/ir/arithmetic.h"
 #include "chorus/runtime/compile/ir/emitter.h"
+#include "chorus/runtime/compile/ir/fold_algebra.h"
 #include "chorus/runtime/compile/ir/operations.h"
-#include "chorus/runtime/compile/passes/patterns.h"
 
 namespace chorus::compile {
 namespace {
 
 using hlo::Dims;
 using hlo::Instruction;
-using enum hlo::Opcode;
-
-Values Join(Values a, const Values& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
 
 Values SplatAll(Values values, int lanes) {
   for (Value& value : values) value = value.builder().Splat(value, lanes);
@@ -36,11 +30,12 @@ Values LanesOfAll(Values values, int first, int count) {
 
 }  // namespace
 
-// `initial` is used exactly once. With lanes of its own, the fold starts them from `identity` or,
-// if there is none, from the first elements, of which the plan ensures that there are enough.
-Values Emitter::Fold(const Instruction& fold, const Place& place, const Values& initial,
-                     const Values& identity, Combiner combine,
-                     absl::FunctionRef<Contribution(const Place&)> contribution) {
+// The initial value counts exactly once, also if the fold has lanes of its own.
+Values Emitter::Fold(const Instruction& fold, const Place& place,
+                     absl::FunctionRef<Contribution(const FoldAlgebra&, const Place&)> term) {
+  const FoldAlgebra algebra(fold);
+  const Values initial =
+      algebra.Initial(builder_, [&](const Instruction& scalar) { return Evaluate(scalar, {}); });
   const int outer_lanes = addressing_.LanesOf(place.index);
   LoopNest nest = plan_.folds[&fold];
   int lanes = 1;
@@ -48,78 +43,37 @@ Values Emitter::Fold(const Instruction& fold, const Place& place, const Values& 
     if (outer_lanes > 1) loop = {loop.rank, 1, loop.unrolled && loop.lanes == 1};
     lanes = std::max(lanes, loop.lanes);
   }
-  const bool primes = lanes > 1 && identity.empty();
-  Values state = SplatAll(lanes > 1 && !primes ? identity : initial, std::max(lanes, outer_lanes));
-  if (primes) state.push_back(builder_.Int(kBool, 1));
-
-  state = ForEach(FoldSizes(fold), nest, addressing_.ScopeOf(place), state,
-                  [&](const Place& inner, const Values& current) {
-                    const Contribution next =
-                        contribution({inner.index, Both(place.mask, inner.mask)});
-                    if (next.values.empty()) return current;
-                    const Values sums(current.begin(), current.end() - (primes ? 1 : 0));
-                    Values result = combine(sums, next.values);
-                    if (primes) result = SelectAll(current.back(), next.values, result);
-                    result = SelectAll(Both(next.exists, inner.mask), result, sums);
-                    result = SplatAll(result, std::max(lanes, outer_lanes));
-                    return primes ? Join(result, {builder_.Int(kBool, 0)}) : result;
-                  });
-  if (lanes == 1) return state;
-  state.resize(initial.size());
+  const int width = std::max(lanes, outer_lanes);
+  const auto step = [&](const Place& inner, const Values& partial) {
+    const Contribution next = term(algebra, {inner.index, Both(place.mask, inner.mask)});
+    if (next.values.empty()) return partial;
+    const Values result = algebra.Accumulate(partial, next.values);
+    return SplatAll(SelectAll(Both(next.exists, inner.mask), result, partial), width);
+  };
+  Values total = SplatAll(lanes > 1 ? algebra.Neutral(initial) : initial, width);
+  if (const Dims sizes = FoldSizes(fold); std::ranges::count(sizes, 0) == 0) {
+    total = Nest(sizes, nest, addressing_.ScopeOf(place), {}, total, step, algebra.is_float_sum());
+  }
   for (int half = lanes / 2; half > 0; half /= 2) {
-    state = combine(LanesOfAll(state, 0, half), LanesOfAll(state, half, half));
+    total = algebra.Combine(LanesOfAll(total, 0, half), LanesOfAll(total, half, half));
   }
-  return combine(initial, state);
+  if (lanes > 1) total = algebra.Combine(initial, total);
+  Values results;
+  for (size_t i = 0; i < total.size(); ++i) results.push_back(algebra.Narrow(total, i));
+  return results;
 }
 
-Values Emitter::Reduce(const Instruction& reduce, const Place& place) {
-  const int arity = reduce.operand_count() / 2;
-  Values initial;
-  for (int i = 0; i < arity; ++i) initial.push_back(Evaluate(*reduce.operand(arity + i), {}));
-  const auto elements = [&](const Place& inner) {
-    Contribution all;
-    for (int i = 0; i < arity; ++i) {
-      const Contribution one = Operand(reduce, i, {place.index, inner.mask}, inner.index);
-      all = {Join(all.values, one.values), one.exists};
+Values Emitter::ReduceOrContract(const Instruction& fold, const Place& place) {
+  return Fold(fold, place, [&](const FoldAlgebra& algebra, const Place& inner) {
+    Contribution term;
+    for (int i = 0; i < (algebra.is_product() ? 2 : static_cast<int>(algebra.arity())); ++i) {
+      const Contribution element = Operand(fold, i, {place.index, inner.mask}, inner.index);
+      if (element.values.empty()) return Contribution();
+      term.values.push_back(algebra.Widen(element.values[0], i));
+      if (i == 0) term.exists = element.exists;  // Only a window's input has gaps.
     }
-    return all;
-  };
-  const std::optional<hlo::Opcode> simple = SimpleReducer(*reduce.callee());
-  if (!simple) {
-    const auto apply = [&](const Values& a, const Values& b) {
-      return Apply(builder_, *reduce.callee(), Join(a, b));
-    };
-    return Fold(reduce, place, initial, {}, apply, elements);
-  }
-  const ElementType type = reduce.operand(0)->shape().type(), wide = AccumulatorType(type);
-  const auto operate = [&](const Values& a, const Values& b) {
-    return Values{Operate(*simple, wide, Join(a, b))};
-  };
-  const Values identity = {Identity(builder_, *simple, wide)};
-  return {Convert(Fold(reduce, place, initial, identity, operate, elements)[0], wide, type)};
-}
-
-Value Emitter::Contract(const Instruction& product, const Place& place) {
-  const ElementType type = product.shape().type();
-  const ElementType wide = product.operand(0)->shape().type() == ElementType::kF64 && IsFloat(type)
-                               ? ElementType::kF64
-                               : AccumulatorType(type);
-  const auto term = [&](const Place& inner) {
-    Values factors;
-    Value exists;
-    for (int i = 0; i < 2; ++i) {
-      const Contribution factor = Operand(product, i, {place.index, inner.mask}, inner.index);
-      if (factor.values.empty()) return Contribution();
-      factors.push_back(Convert(factor.values[0], product.operand(i)->shape().type(), wide));
-      exists = Both(exists, factor.exists);
-    }
-    return Contribution{{Operate(kMultiply, wide, factors)}, exists};
-  };
-  const auto add = [&](const Values& a, const Values& b) {
-    return Values{Operate(kAdd, wide, Join(a, b))};
-  };
-  const Values zero = {Identity(builder_, kAdd, wide)};
-  return Convert(Fold(product, place, zero, zero, add, term)[0], wide, type);
+    return term;
+  });
 }
 
 // Whether the window at `window` selects the operand's element at `place`.
@@ -158,19 +112,14 @@ Value Emitter::IsSelected(const Instruction& instruction, const Place& place, co
 // Each element gathers from the windows that select it, so that no two threads write one place.
 Value Emitter::SelectAndScatter(const Instruction& instruction, const Place& place) {
   const Instruction& source = *instruction.operand(1);
-  const auto scatter = [&](const Values& a, const Values& b) {
-    return Apply(builder_, *instruction.callee(1), Join(a, b));
-  };
-  const auto received = [&](const Place& inner) {
+  return Fold(instruction, place, [&](const FoldAlgebra& algebra, const Place& inner) {
     const auto window =
         addressing_.Guard(MapOperand(addressing_.atoms(), instruction, 1, place.index, inner.index),
                           source.shape().dims(), place.mask);
     if (!window) return Contribution();
-    return Contribution{{Evaluate(source, window->place)},
+    return Contribution{{algebra.Widen(Evaluate(source, window->place), 1)},
                         Both(window->exists, IsSelected(instruction, place, window->place))};
-  };
-  return Fold(instruction, place, {Evaluate(*instruction.operand(2), {})}, {}, scatter,
-              received)[0];
+  })[0];
 }
 
 }  // namespace chorus::compile

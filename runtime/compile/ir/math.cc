@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <utility>
 
 #include "chorus/runtime/compile/ir/arithmetic.h"
 
@@ -20,13 +21,6 @@ bool IsDouble(Value x) { return x.type.bits == 64; }
 int MantissaBits(Value x) { return IsDouble(x) ? 52 : 23; }
 int ExponentBias(Value x) { return IsDouble(x) ? 1023 : 127; }
 Value Bits(Value x) { return Bitcast(x, Type::Int(x.type.bits)); }
-
-// c[0] + c[1] x + c[2] x^2 + ...
-Value Polynomial(Value x, const std::vector<double>& c) {
-  Value sum = x.builder().Float(x.type, c.back());
-  for (size_t i = c.size() - 1; i-- > 0;) sum = Fma(sum, x, c[i]);
-  return sum;
-}
 
 // 1/first!, sign/(first + step)!, sign^2/(first + 2 step)!, ...
 std::vector<double> InverseFactorials(int first, int step, int count, double sign = 1) {
@@ -54,19 +48,28 @@ Value PowerOfTwo(Value n, Value like) {
   return Bitcast((n + ExponentBias(like)) << MantissaBits(like), like.type);
 }
 
+// ln(2) as the sum of two numbers of the type of `like`.
+std::pair<double, double> Ln2InParts(Value like) {
+  if (IsDouble(like)) return {kLn2, 2.3190468138462996e-17};
+  return {static_cast<float>(kLn2), kLn2 - static_cast<float>(kLn2)};
+}
+
+// For |r| up to about ln(2) / 2.
+Value Expm1NearZero(Value r) {
+  const Value p = Polynomial(
+      r, IsDouble(r) ? InverseFactorials(2, 1, 12)
+                     : std::vector{0.5, 0.16666538, 0.0416662665, 0.00836724679, 0.00139475981});
+  return Fma(r * r, p, r);
+}
+
 // exp(x) = 2^n (1 + fraction)
 struct ReducedExp {
   Value n, fraction;
 };
 ReducedExp ReduceExp(Value x) {
-  const double high = IsDouble(x) ? kLn2 : static_cast<float>(kLn2);
-  const double low = IsDouble(x) ? 2.3190468138462996e-17 : kLn2 - high;
+  const auto [high, low] = Ln2InParts(x);
   const Rounded n = RoundProduct(x, std::numbers::log2e);
-  const Value r = Fma(n.real, -low, Fma(n.real, -high, x));
-  const Value p = Polynomial(
-      r, IsDouble(x) ? InverseFactorials(2, 1, 12)
-                     : std::vector{0.5, 0.16666538, 0.0416662665, 0.00836724679, 0.00139475981});
-  return {n.low_bits, Fma(r * r, p, r)};
+  return {n.low_bits, Expm1NearZero(Fma(n.real, -low, Fma(n.real, -high, x)))};
 }
 
 // For x whose exponential is a normal number.
@@ -76,12 +79,14 @@ Value Expm1InRange(Value x) {
   return Fma(scale, e.fraction, scale - 1);
 }
 
-// log(x) + correction, for positive finite x.
-Value LogOfPositive(Value x, Value correction = {}) {
+// x = 2^exponent m, with m between sqrt(1/2) and sqrt(2), for positive finite x.
+struct ReducedLog {
+  Value exponent, log_m;
+};
+ReducedLog ReduceLog(Value x) {
   const int mantissa = MantissaBits(x);
   const Value tiny = x < std::ldexp(1.0, 1 - ExponentBias(x));
   const Value bits = Bits(Select(tiny, x * std::ldexp(1.0, mantissa), x));
-  // x = 2^e m, with m between sqrt(1/2) and sqrt(2).
   const Value e = (bits - Bits(x.builder().Float(x.type, std::sqrt(0.5)))) >> mantissa;
   const Value f = Bitcast(bits - (e << mantissa), x.type) - 1;
   Value exponent = Cast(Cast(e, kInt32), x.type);
@@ -98,7 +103,13 @@ Value LogOfPositive(Value x, Value correction = {}) {
                                0.141634692, -0.132087955, 0.130048319, -0.0782337753}),
                 f);
   }
-  return Fma(exponent, kLn2, correction ? log_m + correction : log_m);
+  return {exponent, log_m};
+}
+
+// n ln(2) + rest, which is rounded correctly for the logarithm of a power of two.
+Value AddLn2Times(Value n, Value rest) {
+  const auto [high, low] = Ln2InParts(n);
+  return Fma(n, high, Fma(n, low, rest));
 }
 
 Value WithLogEdges(Value x, Value log) {
@@ -146,7 +157,24 @@ Value SineInQuadrant(const ReducedAngle& angle, Value quadrant) {
 // Keeps the sign of zero through an odd function.
 Value KeepZero(Value x, Value result) { return Select(Equal(x, 0), x, result); }
 
+Value SinglePow(Value x, Value y) {
+  const Value size = Abs(x);
+  Value result = Cast(Exp(Cast(y, kFloat64) * Log(Cast(size, kFloat64))), kFloat32);
+  result = Select(Equal(size, 1) & ~IsNan(y), 1, result);
+  const Value integral = Equal(RoundEven(y), y);
+  const Value odd = integral & NotEqual(RoundEven(y * 0.5), y * 0.5);
+  result = Select(odd, CopySign(result, x), result);
+  result = Select((x < 0) & (x > -kInfinity) & ~integral, kNan, result);
+  return Select(Equal(x, 1) | Equal(y, 0), 1, result);
+}
+
 }  // namespace
+
+Value Polynomial(Value x, const std::vector<double>& c) {
+  Value sum = x.builder().Float(x.type, c.back());
+  for (size_t i = c.size() - 1; i-- > 0;) sum = Fma(sum, x, c[i]);
+  return sum;
+}
 
 Value CallLibrary(std::string_view name, Values arguments) {
   Builder& b = arguments[0].builder();
@@ -184,27 +212,39 @@ Value Exp(Value x) {
   return Fma(e.fraction, 2, 2) * Select(x < low + 0.01, 0, PowerOfTwo(e.n - 1, x));
 }
 
+Value Exp2(Value x) {
+  const Value clamped = Max(-ExponentBias(x), Min(ExponentBias(x) + 1, x));
+  const Rounded n = RoundProduct(clamped, 1);
+  const Value mantissa = Expm1NearZero((clamped - n.real) * kLn2) + 1;
+  // The largest results are finite although their 2^n is not.
+  return Select(x > 0, (mantissa + mantissa) * PowerOfTwo(n.low_bits - 1, x),
+                mantissa * PowerOfTwo(n.low_bits, x));
+}
+
 Value Expm1(Value x) {
   return KeepZero(x, Select(x > 40, Exp(x), Expm1InRange(Max(-40, Min(40, x)))));
 }
 
-Value Log(Value x) { return WithLogEdges(x, LogOfPositive(x)); }
+Value Log(Value x) {
+  const ReducedLog log = ReduceLog(x);
+  return WithLogEdges(x, AddLn2Times(log.exponent, log.log_m));
+}
+
+Value Log2(Value x) {
+  const ReducedLog log = ReduceLog(x);
+  return WithLogEdges(x, Fma(log.log_m, std::numbers::log2e, log.exponent));
+}
 
 Value Log1p(Value x) {
   const Value u = x + 1;
-  return KeepZero(x, WithLogEdges(u, LogOfPositive(u, (x - (u - 1)) / u)));
+  const ReducedLog log = ReduceLog(u);
+  return KeepZero(x, WithLogEdges(u, AddLn2Times(log.exponent, log.log_m + (x - (u - 1)) / u)));
 }
 
 Value Pow(Value x, Value y) {
-  if (IsDouble(x)) return CallLibrary("pow", {x, y});
-  const Value size = Abs(x);
-  Value result = Cast(Exp(Cast(y, kFloat64) * Log(Cast(size, kFloat64))), kFloat32);
-  result = Select(Equal(size, 1) & ~IsNan(y), 1, result);
-  const Value integral = Equal(RoundEven(y), y);
-  const Value odd = integral & NotEqual(RoundEven(y * 0.5), y * 0.5);
-  result = Select(odd, CopySign(result, x), result);
-  result = Select((x < 0) & (x > -kInfinity) & ~integral, kNan, result);
-  return Select(Equal(x, 1) | Equal(y, 0), 1, result);
+  const Value power = IsDouble(x) ? CallLibrary("pow", {x, y}) : SinglePow(x, y);
+  // Simplify rewrites these two exponents where they are constants, and must change no result.
+  return Select(Equal(y, 2), x * x, Select(Equal(y, 1), x, power));
 }
 
 Value Remainder(Value x, Value y) {

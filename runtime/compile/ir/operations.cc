@@ -7,6 +7,7 @@
 
 #include "chorus/runtime/compile/ir/arithmetic.h"
 #include "chorus/runtime/compile/ir/math.h"
+#include "chorus/runtime/compile/ir/sums.h"
 #include "chorus/runtime/core/literal.h"
 
 namespace chorus::compile {
@@ -40,6 +41,39 @@ Value Narrow(Value x, ElementType type, bool any_nan = false) {
   if (!IsSubByte(type)) return x;
   const int spare = 32 - BitWidth(type);
   return IsSigned(type) ? (x << spare) >> spare : x & Greatest(type);
+}
+
+// Of the two floats around `nearest + error`, the one whose last bit is set. Rounding that again
+// to at least two fewer bits gives what one rounding of the exact value would.
+Value RoundToOdd(Value nearest, Value error) {
+  const Value bits = Bitcast(nearest, Type::Int(nearest.type.bits));
+  const Value outward = Equal(error < 0, bits < 0);
+  return Bitcast(Select(Abs(error) > 0, Select(outward, bits, bits - 1) | 1, bits), nearest.type);
+}
+
+// The same for a 64-bit integer that is too large for an f64.
+Value IntegerToOddDouble(Value x, bool is_signed) {
+  constexpr int64_t kExact = int64_t{1} << 53, kLowBits = 0x7ff;
+  const Value fits = is_signed ? UnsignedLess(x + kExact, 2 * kExact) : UnsignedLess(x, kExact);
+  return Cast(Select(fits, x, (x | ((x & kLowBits) + kLowBits)) & ~kLowBits), kFloat64, is_signed);
+}
+
+// An f32 from which f16 or bf16 `to` is one correct rounding away.
+Value TowardsHalf(Value x, ElementType from, ElementType to) {
+  // An integer that an f32 cannot hold is infinite in f16.
+  if (from != kF64 && (IsFloat(from) || BitWidth(from) <= 16 || to == kF16)) {
+    return Cast(x, kFloat32, IsSigned(from));
+  }
+  const Value wide =
+      x.type == kInt64 ? IntegerToOddDouble(x, IsSigned(from)) : Cast(x, kFloat64, IsSigned(from));
+  const Value nearest = Cast(wide, kFloat32);
+  return RoundToOdd(nearest, wide - Cast(nearest, kFloat64));
+}
+
+Value FusedMultiplyAdd(ElementType type, std::span<const Value> x) {
+  if (BitWidth(type) >= 32) return Fma(x[0], x[1], x[2]);
+  const Value product = Cast(x[0], kFloat64) * Cast(x[1], kFloat64), term = Cast(x[2], kFloat64);
+  return Convert(RoundToOdd(product + term, AdditionError(product, term)), kF64, type);
 }
 
 Value WithoutSignExtension(Value x, ElementType type) {
@@ -130,10 +164,21 @@ Value OperateOnIntegers(Opcode opcode, ElementType type, Value x, Value y) {
   }
 }
 
-// NaN on either side gives NaN.
+// IEEE 754's maximum or minimum: NaN if either side is, and with -0 below +0. So it commutes, and
+// the order of a reduction makes no difference.
 Value Extreme(Opcode opcode, Value x, Value y) {
   if (y.is_constant()) std::swap(x, y);
-  return Select(IsNan(x), x, opcode == kMaximum ? Max(x, y) : Min(x, y));
+  const bool is_maximum = opcode == kMaximum;
+  const Type integer = Type::Int(x.type.bits);
+  const Value bits = Bitcast(x, integer), sign = x.builder().Int(integer, 1) << (integer.bits - 1);
+  if (x.is_constant()) {  // All but one comparison and one selection is folded away.
+    const Value wins = is_maximum ? Select(Equal(bits, 0), y <= x, y < x)
+                                  : Select(Equal(bits, sign), x <= y, x < y);
+    return Select(IsNan(x), x, Select(wins, x, y));
+  }
+  const Value result = is_maximum ? Bitcast(Max(x, y), integer) & (bits | ~sign)
+                                  : Bitcast(Min(x, y), integer) | (bits & sign);
+  return Select(Unordered(x, y), x + y, Bitcast(result, x.type));
 }
 
 Value OperateOnFloats(Opcode opcode, Value x, Value y) {
@@ -150,13 +195,17 @@ Value OperateOnFloats(Opcode opcode, Value x, Value y) {
     case kCeil: return Intrinsic("llvm.ceil", {x});
     case kCos: return Cos(x);
     case kCosh: return Cosh(x);
+    case kDigamma: return Digamma(x);
     case kDivide: return x / y;
     case kErf: return Erf(x);
     case kExp: return Exp(x);
+    case kExp2: return Exp2(x);
     case kExpm1: return Expm1(x);
     case kFloor: return Intrinsic("llvm.floor", {x});
+    case kLgamma: return Lgamma(x);
     case kLog: return Log(x);
     case kLog1p: return Log1p(x);
+    case kLog2: return Log2(x);
     case kLogistic: return Logistic(x);
     case kMaximum: case kMinimum: return Extreme(opcode, x, y);
     case kPower: return Pow(x, y);
@@ -181,9 +230,16 @@ Value TotalOrderKey(Value x) {
   return bits ^ UnsignedShiftRight(bits >> (x.type.bits - 1), 1);
 }
 
+// One zero stands for both, and one NaN for all.
+Value Canonical(Value x) {
+  return Select(IsNan(x), std::numeric_limits<double>::quiet_NaN(), Select(Equal(x, 0), 0, x));
+}
+
 Value EmitCompare(const hlo::Attributes& attributes, ElementType type, Value x, Value y) {
   using enum hlo::Direction;
-  if (IsFloat(type) && attributes.compare_type == hlo::CompareType::kTotalOrder) {
+  const bool is_weak = attributes.compare_type == hlo::CompareType::kWeakOrder;
+  if (IsFloat(type) && (is_weak || attributes.compare_type == hlo::CompareType::kTotalOrder)) {
+    if (is_weak) x = Canonical(x), y = Canonical(y);
     x = TotalOrderKey(x), y = TotalOrderKey(y), type = kS64;
   }
   const hlo::Direction direction = attributes.direction;
@@ -253,7 +309,9 @@ Value Convert(Value value, ElementType from, ElementType to) {
   if (from == to) return value;
   if (to == kPred) return NotEqual(value, 0);
   if (IsFloat(from) && IsInteger(to)) return FloatToInteger(value, to);
-  return Narrow(Cast(value, RegisterType(to), IsSigned(from)), to, IsFloat(from));
+  const Value converted = to == kF16 || to == kBF16 ? TowardsHalf(value, from, to)
+                                                    : Cast(value, RegisterType(to), IsSigned(from));
+  return Narrow(converted, to, IsFloat(from));
 }
 
 Value Operate(Opcode opcode, ElementType type, std::span<const Value> operands) {
@@ -265,6 +323,8 @@ Value Operate(Opcode opcode, ElementType type, std::span<const Value> operands) 
       return Narrow(x - y, type);
     case kMultiply:
       return type == kPred ? x & y : Narrow(x * y, type);
+    case kFma:
+      return FusedMultiplyAdd(type, operands);
     case kNegate:
       return IsFloat(type) ? -x : Narrow(-x, type);
     case kImag:
@@ -327,6 +387,7 @@ Value Identity(Builder& builder, Opcode opcode, ElementType type) {
   const Type held = RegisterType(type);
   if (opcode == kMultiply) return builder.Int(held, 1);
   if (opcode == kAnd) return Narrow(builder.Int(held, -1), type);
+  if (opcode == kAdd && IsFloat(type)) return builder.Float(held, -0.0);
   if (opcode != kMaximum && opcode != kMinimum) return builder.Int(held, 0);
   if (IsFloat(type)) return builder.Float(held, opcode == kMaximum ? -kInfinity : kInfinity);
   return builder.Int(held, opcode == kMaximum ? Least(type) : Greatest(type));

@@ -22,7 +22,7 @@ Value ToBits(Value value, ElementType type);
 Value FromBits(Value bits, ElementType type);
 
 Value ScalarConstant(Builder& builder, const Literal& scalar);
-/// Rounds to nearest even. From floats to integers it saturates, and NaN gives zero.
+/// Rounds to nearest even, once. From floats to integers it saturates, and NaN gives zero.
 Value Convert(Value value, ElementType from, ElementType to);
 /// An elementwise operation that has no attributes, on operands of `type`.
 Value Operate(hlo::Opcode opcode, ElementType type, std::span<const Value> operands);

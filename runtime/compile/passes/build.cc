@@ -41,6 +41,12 @@ int64_t Product(std::span<const int64_t> dims) {
   return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies());
 }
 
+Dims InversePermutation(const Dims& permutation) {
+  Dims inverse(permutation.size());
+  for (size_t d = 0; d < inverse.size(); ++d) inverse[permutation[d]] = d;
+  return inverse;
+}
+
 Op ScalarBits(Computation& computation, ElementType type, uint64_t bits) {
   const auto bytes = std::as_bytes(std::span(&bits, 1)).first(std::min(HostByteWidth(type), 8));
   return computation.AddConstant({Shape(type), HostBuffer::CopyOf(bytes).value_or(HostBuffer())});
@@ -100,6 +106,16 @@ Op Concatenate(const Ops& parts, int64_t dim) {
   return Add(kConcatenate, Shape(parts[0]->shape().type(), dims), parts, {.dimensions = {dim}});
 }
 
+Op Pad(Op x, const std::vector<hlo::PaddingDim>& padding) {
+  if (padding == std::vector<hlo::PaddingDim>(padding.size())) return x;
+  Dims dims = x->shape().dims();
+  for (size_t d = 0; d < dims.size(); ++d) {
+    dims[d] += padding[d].low + padding[d].high + (dims[d] - 1) * padding[d].interior;
+  }
+  const ElementType type = x->shape().type();
+  return Add(kPad, Shape(type, dims), {x, Scalar(*x->parent(), type, 0)}, {.padding = padding});
+}
+
 Op ConvertTo(Op x, ElementType type) {
   return x->shape().type() == type ? x : x->parent()->Add(kConvert, x->shape().WithType(type), {x});
 }
@@ -153,16 +169,34 @@ Op Take(Op x, Op offsets) {
            .collapsed = {0}, .index_map = {0}, .index_vector_dim = offsets->shape().rank()}});
 }
 
+Ops SortedWithPositions(Op x, hlo::Direction direction) {
+  Computation& comparator = *x->parent()->parent()->AddComputation("order");
+  const Op first = comparator.AddParameter(Shape(x->shape().type()));
+  comparator.set_root(Compare(direction, first, comparator.AddParameter(first->shape())));
+  for (int i = 0; i < 2; ++i) comparator.AddParameter(Shape(ElementType::kS32));
+  const int64_t last = x->shape().rank() - 1;
+  const Op positions = Iota(*x->parent(), x->shape().WithType(ElementType::kS32), last);
+  const Op sort =
+      x->parent()->Add(kSort, Shape::Tuple({x->shape(), positions->shape()}), {x, positions},
+                       {.dimensions = {last}, .is_stable = true}, {&comparator});
+  return {Element(sort, 0), Element(sort, 1)};
+}
+
+Computation* Reducer(hlo::Module& module, hlo::Opcode opcode, ElementType type) {
+  Computation* reducer = module.AddComputation(std::string(Name(opcode)));
+  const Op first = reducer->AddParameter(Shape(type));
+  reducer->set_root(Binary(opcode, first, reducer->AddParameter(Shape(type))));
+  return reducer;
+}
+
 Op Reduce(hlo::Opcode opcode, Op x, Op initial, const Dims& dims) {
-  Computation& reducer = *x->parent()->parent()->AddComputation(std::string(Name(opcode)));
-  const Op first = reducer.AddParameter(initial->shape());
-  reducer.set_root(Binary(opcode, first, reducer.AddParameter(initial->shape())));
   Dims kept;
   for (int d = 0; d < x->shape().rank(); ++d) {
     if (std::find(dims.begin(), dims.end(), d) == dims.end()) kept.push_back(x->shape().dim(d));
   }
   return x->parent()->Add(kReduce, Shape(x->shape().type(), kept), {x, initial},
-                          {.dimensions = dims}, {&reducer});
+                          {.dimensions = dims},
+                          {Reducer(*x->parent()->parent(), opcode, x->shape().type())});
 }
 
 Ops CountedLoop(int64_t count, const Ops& state, absl::FunctionRef<Ops(Op, const Ops&)> body,

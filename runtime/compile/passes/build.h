@@ -16,6 +16,7 @@ using Ops = std::vector<Op>;
 
 hlo::Dims Sequence(int64_t count, int64_t first = 0);
 int64_t Product(std::span<const int64_t> dims);
+hlo::Dims InversePermutation(const hlo::Dims& permutation);
 
 Op Scalar(hlo::Computation& computation, ElementType type, double value);
 Op ScalarBits(hlo::Computation& computation, ElementType type, uint64_t bits);
@@ -30,6 +31,8 @@ Op Broadcast(Op x, const hlo::Dims& dims, const hlo::Dims& from = {});
 Op Transpose(Op x, const hlo::Dims& permutation);
 Op Slice(Op x, int64_t dim, int64_t start, int64_t limit);
 Op Concatenate(const Ops& parts, int64_t dim);
+/// Pads with zeros.
+Op Pad(Op x, const std::vector<hlo::PaddingDim>& padding);
 Op ConvertTo(Op x, ElementType type);
 Op BitcastTo(Op x, ElementType type);
 
@@ -44,6 +47,10 @@ Op DynamicSlice(Op x, const Ops& starts, const hlo::Dims& sizes);
 Op DynamicUpdate(Op x, Op update, const Ops& starts);
 /// The elements of `x`, taken as flat, at `offsets`.
 Op Take(Op x, Op offsets);
+/// The elements of `x` along its last dimension in a stable order, and where each one was.
+Ops SortedWithPositions(Op x, hlo::Direction direction);
+/// A computation that applies `opcode` to two scalars.
+hlo::Computation* Reducer(hlo::Module& module, hlo::Opcode opcode, ElementType type);
 Op Reduce(hlo::Opcode opcode, Op x, Op initial, const hlo::Dims& dims);
 /// Runs `body` on an s32 counter from 0 below `count`, while the state passes any `test`, and
 /// returns the final state.

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <map>
 
 #include "chorus/runtime/compile/passes/expansions.h"
 #include "chorus/runtime/compile/passes/passes.h"
@@ -34,6 +33,9 @@ std::string WhyNot(const Instruction& instruction, const KernelRegistry* kernels
     case kCustomCall:
       if ((kernels != nullptr && kernels->contains(target)) || IsLinearAlgebra(instruction))
         return "";
+      if (target.starts_with("SPMD")) {
+        return "a shard_map for GSPMD; export it with jax_use_shardy_partitioner left on";
+      }
       return Cat("the custom call \"", target, "\", for which no kernel is registered");
     case kAllReduce:
     case kReduceScatter:
@@ -52,11 +54,10 @@ std::string WhyNot(const Instruction& instruction, const KernelRegistry* kernels
 
 }  // namespace
 
-absl::Status CheckSupport(const hlo::Module& module, const KernelRegistry* kernels) {
-  std::map<std::string, int> first_lines;
+absl::Status CheckSupport(const hlo::Module& module, const KernelRegistry* kernels,
+                          Refusals refusals) {
   const auto note = [&](const std::string& what, const Instruction& where) {
-    int& line = first_lines.try_emplace(what, where.position().line).first->second;
-    line = std::min(line, where.position().line);
+    refusals.Add(what, where.position().line);
   };
   for (const hlo::Computation* computation : module.PostOrder()) {
     for (const Instruction* instruction : computation->instructions()) {
@@ -77,10 +78,10 @@ absl::Status CheckSupport(const hlo::Module& module, const KernelRegistry* kerne
       }
     }
   }
-  if (first_lines.empty()) return absl::OkStatus();
+  if (refusals.first_lines.empty()) return absl::OkStatus();
   std::string list;
-  for (const auto& [what, line] : first_lines) {
-    list += Cat(list.empty() ? "" : "; ", what, " (line ", line, ")");
+  for (const auto& [what, line] : refusals.first_lines) {
+    list += Cat(list.empty() ? "" : "; ", what, line == 0 ? "" : Cat(" (line ", line, ")"));
   }
   return Unimplemented(module.name(), " cannot run, because it uses ", list);
 }

@@ -241,7 +241,8 @@ class Rewriter {
     if (opcode == kScatter || opcode == kSelectAndScatter ||
         !(hlo::IsElementwise(opcode) || IsView(*old_) || IsFold(*old_) || indexes ||
           opcode == kPad || opcode == kConcatenate || opcode == kAllReduce || opcode == kIota ||
-          opcode == kConstant || opcode == kBitcastConvert || opcode == kDynamicUpdateSlice) ||
+          opcode == kConstant || opcode == kCopy || opcode == kBitcastConvert ||
+          opcode == kDynamicUpdateSlice) ||
         (opcode == kAllReduce && inputs_.size() > 1)) {
       return false;
     }
@@ -266,7 +267,7 @@ class Rewriter {
         if (along < result.size() && ResultDims(*new_)[along] == input.data->shape().dim(d)) {
           if (sizes_[along] == nullptr) sizes_[along] = input.sizes[d];
         } else if (opcode == kReduce) {
-          MaskWith(i, d, inputs_[i + inputs_.size() / 2].data);
+          MaskWith(i, d, NeutralOf(i));
         } else if (opcode == kDot || opcode == kSlice || (indexes && i == 0)) {
           MaskWith(i, d, Like(input.data, 0));
         } else {
@@ -281,6 +282,15 @@ class Rewriter {
     Index loops;
     for (int64_t size : FoldSizes(*new_)) loops.push_back(size > 1 ? variables[loops.size()] : 0);
     return loops;
+  }
+
+  // What the padding of a reduction's operand counts as. An initial value that would change the
+  // result if it were repeated is no good.
+  Op NeutralOf(int operand) const {
+    const Op initial = inputs_[operand + inputs_.size() / 2].data;
+    const std::optional<hlo::Opcode> reducer = SimpleReducer(*old_->callee());
+    if (reducer == kMultiply) return Like(initial, 1);
+    return reducer == kAdd || reducer == kXor ? Like(initial, -0.0) : initial;
   }
 
   void MaskWith(int operand, int dim, Op filler) {

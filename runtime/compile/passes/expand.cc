@@ -48,8 +48,7 @@ Op Widen(Op instruction) {
     Computation& callee = *wide->callee();
     if (hlo::IsCollective(wide->opcode()) &&
         SimpleReducer(callee)) {  // Sums and products wrap in the conversion back.
-      const Op scalar = Scalar(*wide->parent(), wide_leaves[0].type(), 0);
-      wide->set_callees(Reduce(*SimpleReducer(callee), scalar, scalar, {})->callees());
+      wide->set_callees({Reducer(*callee.parent(), *SimpleReducer(callee), wide_leaves[0].type())});
     } else {
       wide->set_callees({WidenComputation(callee)});
     }

@@ -14,6 +14,8 @@ Op ExpandRandomBits(Op generator);
 /// cholesky, triangular-solve, and the calls to LAPACK that JAX exports for CPUs, if they are known
 /// and well formed.
 bool IsLinearAlgebra(const hlo::Instruction& instruction);
+/// Whether such a call gives its matrices column by column, as LAPACK reads them, or says nothing.
+bool HasLapackLayouts(const hlo::Instruction& call);
 Op ExpandLinearAlgebra(Op instruction, bool has_factorizations);
 
 }  // namespace chorus::compile

@@ -1,17 +1,23 @@
 // Outside its per-replica bodies, an export works on global arrays. Every replica computes those
 // whole, slices its block out on the way in and gathers the blocks on the way out. Where a global
 // array is only a parameter or a result, as it nearly always is, the block takes its place.
+//
+// An unreduced array stands for the sum of several replicas' blocks. It is summed on the way out,
+// and on the way in the first of those replicas gets the value and the others zero.
 
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "chorus/runtime/compile/passes/build.h"
+#include "chorus/runtime/compile/passes/custom_calls.h"
 #include "chorus/runtime/compile/passes/passes.h"
 #include "chorus/runtime/compile/passes/patterns.h"
+#include "chorus/runtime/compile/passes/placement.h"
 #include "chorus/runtime/compile/passes/sharding_text.h"
 #include "chorus/runtime/core/literal.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/device/memory_space.h"
 
 namespace chorus::compile {
 namespace {
@@ -19,9 +25,6 @@ namespace {
 using hlo::Computation;
 using hlo::Dims;
 using enum hlo::Opcode;
-
-constexpr std::string_view kToLocal = "xla.sdy.GlobalToLocalShape";
-constexpr std::string_view kToGlobal = "xla.sdy.LocalToGlobalShape";
 
 // One array's passage between its global and local shapes. A copy stands for it meanwhile.
 struct Crossing {
@@ -35,6 +38,30 @@ struct Crossing {
   }
 };
 
+hlo::Collective AmongPartitions(const std::vector<Dims>& groups) {
+  return {.replica_groups = groups, .channel_id = 1, .use_global_device_ids = true};
+}
+
+// The value that the blocks of an unreduced array stand for.
+Op Reduced(Op block, const Division& division) {
+  if (division.unreduced_groups.empty()) return block;
+  hlo::Module& module = *block->parent()->parent();
+  return block->parent()->Add(kAllReduce, block->shape(), {block},
+                              {.collective = AmongPartitions(division.unreduced_groups)},
+                              {Reducer(module, division.reduction, block->shape().type())});
+}
+
+// Blocks that stand for `value`. A maximum or a minimum of equal ones already does.
+Op Unreduced(Op value, const Division& division) {
+  if (division.unreduced_groups.empty() || division.reduction != kAdd) return value;
+  Computation& computation = *value->parent();
+  std::vector<int32_t> is_first(division.blocks.size());
+  for (const Dims& group : division.unreduced_groups) is_first[group[0]] = 1;
+  const Op keeps = Take(computation.AddConstant(Literal::Vector<int32_t>(is_first)),
+                        computation.Add(kPartitionId, Shape(ElementType::kU32)));
+  return Where(ConvertTo(keeps, ElementType::kPred), value, Like(value, -0.0));
+}
+
 class Extractor {
  public:
   explicit Extractor(hlo::Module& module) : module_(module) {}
@@ -43,8 +70,9 @@ class Extractor {
     for (Computation* computation : GlobalComputations(module_)) {
       for (const Op instruction : computation->PostOrder()) {
         const std::string& target = instruction->attributes().target;
-        if (instruction->opcode() == kCustomCall && (target == kToLocal || target == kToGlobal)) {
-          CHORUS_RETURN_IF_ERROR(Split(instruction, target == kToLocal));
+        if (instruction->opcode() == kCustomCall &&
+            (target == kToLocalTarget || target == kToGlobalTarget)) {
+          CHORUS_RETURN_IF_ERROR(Split(instruction, target == kToLocalTarget));
         } else if (instruction->opcode() == kGetTupleElement &&
                    instruction->operand(0)->opcode() == kTuple) {
           Replace(instruction, instruction->operand(0)->operand(instruction->tuple_index()));
@@ -102,8 +130,10 @@ class Extractor {
                         shardings[i].groups};
       if (replicas_ == 0) replicas_ = static_cast<int>(shardings[i].blocks.size());
       if (!ScaleToOrigins(crossing)) return mismatch();
-      copies.push_back(call->parent()->Add(kCopy, results[i], {call->operand(i)}));
-      crossings_.emplace(copies.back()->id(), std::move(crossing));
+      const Op operand = to_local ? call->operand(i) : Reduced(call->operand(i), shardings[i]);
+      const Op copy = call->parent()->Add(kCopy, results[i], {operand});
+      crossings_.emplace(copy->id(), std::move(crossing));
+      copies.push_back(to_local ? Unreduced(copy, shardings[i]) : copy);
     }
     Replace(call, shape.is_tuple() ? call->parent()->AddTuple(copies) : copies[0]);
     return absl::OkStatus();
@@ -167,9 +197,10 @@ class Extractor {
     Computation& computation = *local->parent();
     const int64_t count = crossing.local.element_count();
     const Dims& group = crossing.groups[0];
-    const Op blocks = computation.Add(
-        kAllGather, Shape(crossing.local.type(), {std::ssize(group), count}),
-        {Reshape(local, {1, count})}, {.dimensions = {0}, .collective = {crossing.groups}});
+    const Op blocks =
+        computation.Add(kAllGather, Shape(crossing.local.type(), {std::ssize(group), count}),
+                        {Reshape(local, {1, count})},
+                        {.dimensions = {0}, .collective = AmongPartitions(crossing.groups)});
     Op global = Filled(computation, crossing.sharding.global, 0);
     std::set<Dims> placed;
     for (int64_t member = 0; member < std::ssize(group); ++member) {
@@ -202,11 +233,15 @@ void DescribeAliases(hlo::Module& module, ProgramSignature& signature) {
     first_leaf.push_back(first_leaf.back() + shape.leaf_count());
   }
   // A global pair may no longer match if only one side became a block.
-  std::erase_if(module.mutable_config().input_output_alias, [&](const hlo::LeafAlias& alias) {
-    return results[alias.result_leaf].device_bytes() !=
-           parameters[first_leaf[alias.operand] + alias.operand_leaf].device_bytes();
-  });
+  const auto mismatches = [&](const hlo::LeafAlias& alias) {
+    const Shape& result = results[alias.result_leaf];
+    const Shape& parameter = parameters[first_leaf[alias.operand] + alias.operand_leaf];
+    return result.device_bytes() != parameter.device_bytes() ||
+           KindOfMemorySpace(result.memory_space()) != KindOfMemorySpace(parameter.memory_space());
+  };
+  std::erase_if(module.mutable_config().input_output_alias, mismatches);
   module.PairDonors();
+  std::erase_if(module.mutable_config().input_output_alias, mismatches);
   for (const hlo::LeafAlias& alias : module.config().input_output_alias) {
     signature.aliases.push_back(
         {alias.result_leaf, first_leaf[alias.operand] + alias.operand_leaf});
@@ -222,7 +257,10 @@ absl::StatusOr<ProgramSignature> ExtractReplicaProgram(hlo::Module& module) {
   }
   ProgramSignature signature{.name = module.name()};
   signature.replica_count = static_cast<int>(std::max(config.replica_count, config.num_partitions));
+  const EntrySpaces spaces(module);
   CHORUS_RETURN_IF_ERROR(Extractor(module).Run(signature));
+  spaces.Apply();
+  module.entry()->RemoveDeadInstructions();
 
   for (const Op parameter : module.entry()->parameters()) {
     signature.parameters.push_back(parameter->shape());

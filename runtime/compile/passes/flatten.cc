@@ -2,9 +2,12 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "chorus/runtime/compile/passes/accuracy.h"
 #include "chorus/runtime/compile/passes/build.h"
+#include "chorus/runtime/compile/passes/custom_calls.h"
 #include "chorus/runtime/compile/passes/passes.h"
 #include "chorus/runtime/compile/passes/patterns.h"
+#include "chorus/runtime/compile/passes/placement.h"
 #include "chorus/runtime/core/status.h"
 
 namespace chorus::compile {
@@ -14,17 +17,6 @@ using hlo::Computation;
 using enum hlo::Opcode;
 
 constexpr double kMaxInstructions = 2e6;
-
-bool IsAnnotation(const hlo::Instruction& instruction) {
-  const std::string& target = instruction.attributes().target;
-  if (instruction.opcode() != kCustomCall) {
-    return instruction.opcode() == kDomain || instruction.opcode() == kCopy;
-  }
-  return instruction.operand_count() == 1 &&
-         instruction.operand(0)->shape().Compatible(instruction.shape()) &&
-         (target == "Sharding" || target == "xla.sdy.FuncResultSharding" ||
-          target == "LayoutConstraint" || target == "annotate_device_placement");
-}
 
 // The map's scalar computation, applied to whole arrays.
 Op ExpandMap(Op map) {
@@ -62,12 +54,26 @@ Op ExpandBitcast(Op bitcast) {
   hlo::Dims from_order = from.minor_to_major(), to_order = to.minor_to_major();
   std::ranges::reverse(from_order);
   std::ranges::reverse(to_order);
-  hlo::Dims stored, inverse(to.rank());
-  for (int d = 0; d < to.rank(); ++d) {
-    stored.push_back(to.dim(to_order[d]));
-    inverse[to_order[d]] = d;
+  hlo::Dims stored;
+  for (const int64_t d : to_order) stored.push_back(to.dim(d));
+  return Transpose(BitcastTo(Reshape(Transpose(input, from_order), stored), to.type()),
+                   InversePermutation(to_order));
+}
+
+// What depends on the layouts and memory spaces of its operands, as they were written.
+Op WithoutLayouts(Op instruction) {
+  if (IsPlacement(*instruction)) return LowerPlacement(instruction);
+  switch (instruction->opcode()) {
+    case kBitcast:
+      return ExpandBitcast(instruction);
+    case kCustomCall:
+      return LowerCustomCall(instruction);
+    case kCopy:
+    case kDomain:
+      return instruction->operand(0);
+    default:
+      return WithRequestedAccuracy(instruction);
   }
-  return Transpose(BitcastTo(Reshape(Transpose(input, from_order), stored), to.type()), inverse);
 }
 
 Op Flattened(Op instruction) {
@@ -82,7 +88,7 @@ Op Flattened(Op instruction) {
                  ? instruction->operand(0)->operand(instruction->tuple_index())
                  : instruction;
     default:
-      return IsAnnotation(*instruction) ? instruction->operand(0) : instruction;
+      return instruction;
   }
 }
 
@@ -132,13 +138,15 @@ absl::Status Flatten(hlo::Module& module) {
     }
   }
   for (Computation* computation : module.PostOrder()) {
-    // Users first, since a bitcast needs its operand's layout as it was written.
+    // Users come first, so that each sees its operands as they were written.
     const Ops order = computation->PostOrder();
-    for (auto it = order.rbegin(); it != order.rend(); ++it) {
-      if ((*it)->opcode() == kBitcast) Replace(*it, ExpandBitcast(*it));
-    }
+    for (auto it = order.rbegin(); it != order.rend(); ++it) Replace(*it, WithoutLayouts(*it));
     for (const Op instruction : computation->instructions()) {
       instruction->set_shape(instruction->shape().WithoutLayout());
+      // What is left as text has been honoured or means nothing, and would hide equal instructions.
+      if (instruction->opcode() != kCustomCall && !instruction->attributes().other.empty()) {
+        instruction->mutable_attributes().other.clear();
+      }
     }
     ReplaceEach(*computation, Flattened);
     computation->RemoveDeadInstructions();

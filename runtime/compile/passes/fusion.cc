@@ -223,6 +223,7 @@ class Fuser {
     const double count = Elements(ResultDims(instruction));
     if (IsSlice(instruction)) return !IsWorthCopying(instruction, evaluations);
     if (IsView(instruction)) return true;
+    if (copies > 1 && IsFold(instruction) && RoundsByOrder(instruction)) return false;
     if (evaluations <= count && (copies <= 1 || node.operations <= 4 * kTrivialCode)) return true;
     if (node.bytes_read == 0 && count == 1) return true;  // A constant, once it is folded.
     if (node.operations <= kTrivialCode && evaluations * node.operations <= kTrivialWork) {

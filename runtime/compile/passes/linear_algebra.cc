@@ -1,12 +1,14 @@
 // cholesky, triangular-solve and JAX's calls to LAPACK, in terms of matrices.h.
 
 #include <algorithm>
-#include <charconv>
+#include <map>
 
 #include "chorus/runtime/compile/passes/expansions.h"
 #include "chorus/runtime/compile/passes/factorizations.h"
 #include "chorus/runtime/compile/passes/matrices.h"
+#include "chorus/runtime/compile/passes/text_attributes.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/hlo/scanner.h"
 
 namespace chorus::compile {
 namespace {
@@ -18,9 +20,13 @@ using enum hlo::Opcode;
 // No attribute in a module's text can have this name.
 constexpr std::string_view kFactorization = "host factorization";
 
+// JAX's own variant of gtsv, which gives only the solution, and a finite one for any matrix.
+constexpr std::string_view kPerturbedSolve = "tridiagonal_solve_perturbed_ffi";
+
 // "potrf" for lapack_spotrf_ffi or lapack_dpotrf_ffi.
 std::string_view Routine(const Instruction& call) {
   const std::string_view target = call.attributes().target;
+  if (call.opcode() == kCustomCall && target == kPerturbedSolve) return "gtsv";
   if (call.opcode() != kCustomCall || target.size() < 13 || !target.ends_with("_ffi") ||
       !(target.starts_with("lapack_s") || target.starts_with("lapack_d"))) {
     return "";
@@ -28,14 +34,42 @@ std::string_view Routine(const Instruction& call) {
   return target.substr(8, target.size() - 12);
 }
 
-// The letter whose code is in `{name = 76 : ui8}`.
-char Option(const Instruction& call, std::string_view name) {
-  const std::string& config = call.attributes().backend_config;
-  const size_t at = config.find(Cat(name, " = "));
-  int code = 0;
-  if (at != std::string::npos)
-    std::from_chars(&config[at + name.size() + 3], config.data() + config.size(), code);
-  return static_cast<char>(code);
+// LAPACK's letters by name, from their codes in `{side = 76 : ui8, uplo = 85 : ui8}`.
+using Options = std::map<std::string, char, std::less<>>;
+std::optional<Options> OptionsOf(const Instruction& call) {
+  Options options;
+  hlo::Scanner in(call.attributes().backend_config);
+  if (in.AtEnd()) return options;
+  in.List("{}", [&] {
+    const std::string name(in.Word());
+    in.Expect("=");
+    options[name] = static_cast<char>(in.Integer());
+    in.Expect(":");
+    in.Expect("ui8");
+  });
+  return in.ok() ? std::optional(options) : std::nullopt;
+}
+
+char Option(const Instruction& call, const std::string& name) {
+  return OptionsOf(call).value_or(Options())[name];
+}
+
+// Whether the call has just the routine's options, each with a letter that is understood. `mode`
+// only says which results are wanted, and their shapes and uses say so too.
+bool HasKnownOptions(const Instruction& call, std::string_view routine) {
+  std::map<std::string, std::string_view> letters;
+  if (routine == "potrf" || routine == "syevd") letters = {{"uplo", "LU"}};
+  if (routine == "trsm") {
+    letters = {{"diag", "NU"}, {"side", "LR"}, {"trans_x", "NTC"}, {"uplo", "LU"}};
+  }
+  std::optional<Options> options = OptionsOf(call);
+  if (!options) return false;
+  if (routine == "syevd" || routine == "gesdd" || routine == "gesvd") {
+    if (options->contains("mode")) letters["mode"] = routine == "syevd" ? "NV" : "ANS";
+  }
+  return std::ranges::equal(*options, letters, [](const auto& option, const auto& known) {
+    return option.first == known.first && known.second.find(option.second) != std::string::npos;
+  });
 }
 
 // The shapes that the routine takes and then gives, for the sizes that the call has.
@@ -57,6 +91,7 @@ std::vector<Shape> ExpectedShapes(const Instruction& call, std::string_view rout
   if (routine == "geqrf") return {a, a, real({k})};
   if (routine == "orgqr" && m >= n) return {a, real({std::min(last.dims().back(), k)}), a};
   if (routine == "syevd") return {square, a, real({n}), info};
+  if (call.attributes().target == kPerturbedSolve) return {real({m}), real({m}), real({m}), a, a};
   if (routine == "gtsv")
     return {real({m}), real({m}), real({m}), a, real({m}), real({m}), real({m}), a, info};
   if (routine == "trsm" && last.rank() >= 2) {
@@ -65,8 +100,8 @@ std::vector<Shape> ExpectedShapes(const Instruction& call, std::string_view rout
     return {square, b, b};
   }
   if ((routine == "gesdd" || routine == "gesvd") && call.shape().leaf_count() == 5) {
-    const bool full =
-        call.shape().Leaves()[2] == real({m, m}) && call.shape().Leaves()[3] == square;
+    const bool full = call.shape().Leaves()[2].Compatible(real({m, m})) &&
+                      call.shape().Leaves()[3].Compatible(square);
     return {a, a, real({k}), real({m, full ? m : k}), real({full ? n : k, n}), info};
   }
   return {};
@@ -160,7 +195,11 @@ Ops Compute(const Instruction& instruction, const Ops& x, bool by_backend) {
   if (routine == "potrf") {
     const Op factor = Factor(x[0], lower);
     const Op failed = ConvertTo(Compare(hlo::Direction::kNe, factor, factor), ElementType::kS32);
-    return {factor,
+    // LAPACK leaves the other triangle as it was.
+    const auto positions = [&](int dim) { return Iota(*failed->parent(), failed->shape(), dim); };
+    const Op is_factor =
+        Compare(hlo::Direction::kGe, positions(lower ? 1 : 2), positions(lower ? 2 : 1));
+    return {Where(is_factor, factor, x[0]),
             Reduce(kMaximum, failed, Scalar(*failed->parent(), ElementType::kS32, 0), {1, 2})};
   }
   if (routine == "trsm") {
@@ -177,7 +216,11 @@ Ops Compute(const Instruction& instruction, const Ops& x, bool by_backend) {
     const Op a = lower ? x[0] : Transposed(x[0]);
     return by_backend ? EigenByBackend(a, IsResultUsed(instruction, 0)) : SymmetricEigen(a);
   }
-  if (routine == "gtsv") return {x[0], x[1], x[2], SolveTridiagonal(x[0], x[1], x[2], x[3])};
+  if (routine == "gtsv") {
+    const bool perturbs = attributes.target == kPerturbedSolve;
+    const Ops results = SolveTridiagonal(x[0], x[1], x[2], x[3], perturbs);
+    return perturbs ? Ops{results[3]} : results;
+  }
   const std::vector<Shape>& results = instruction.shape().elements();
   const auto is_square = [](const Shape& s) { return s.dim(s.rank() - 2) == s.dims().back(); };
   const bool full = is_square(results[2]) && is_square(results[3]);
@@ -201,7 +244,21 @@ bool IsLinearAlgebra(const Instruction& instruction) {
   const std::vector<Shape> results = result.is_tuple() ? result.elements() : std::vector{result};
   shapes.insert(shapes.end(), results.begin(), results.end());
   const int operands = routine == "gtsv" ? 4 : routine == "trsm" || routine == "orgqr" ? 2 : 1;
-  return instruction.operand_count() == operands && shapes == ExpectedShapes(instruction, routine);
+  return instruction.operand_count() == operands && HasKnownOptions(instruction, routine) &&
+         Shape::Tuple(shapes).Compatible(Shape::Tuple(ExpectedShapes(instruction, routine)));
+}
+
+bool HasLapackLayouts(const Instruction& call) {
+  if (hlo::Find(call.attributes().other, "operand_layout_constraints").empty()) return true;
+  std::optional<std::vector<Shape>> shapes = OperandLayouts(call);
+  if (!shapes) return false;
+  const int rank = (Routine(call) == "gtsv" ? shapes->back() : shapes->front()).rank();
+  shapes->push_back(call.shape());
+  return std::ranges::all_of(Shape::Tuple(*shapes).Leaves(), [&](const Shape& leaf) {
+    Dims order = leaf.minor_to_major();
+    if (leaf.rank() == rank) std::swap(order[0], order[1]);
+    return std::ranges::is_sorted(order, std::greater());
+  });
 }
 
 std::optional<Factorization> FactorizationOf(const Instruction& instruction) {

@@ -91,6 +91,43 @@ Op Lower(Op collective, int64_t size) {
   return shape.is_tuple() ? computation.AddTuple(results) : results[0];
 }
 
+// Among more than two replicas, a 16-bit sum would otherwise be rounded on the way.
+Op LowerWithWideSums(Op collective, int64_t size) {
+  const ElementType type = collective->operand(0)->shape().type();
+  if (size <= 2 || !IsFloat(type) || BitWidth(type) != 16 || collective->callees().empty() ||
+      SimpleReducer(*collective->callee()) != kAdd) {
+    return Lower(collective, size);
+  }
+  Ops operands = collective->operands();
+  for (Op& operand : operands) operand = ConvertTo(operand, ElementType::kF32);
+  std::vector<Shape> leaves = collective->shape().Leaves();
+  for (Shape& leaf : leaves) leaf = leaf.WithType(ElementType::kF32);
+  const Op wide = collective->parent()->AddClone(*collective, operands);
+  wide->set_shape(collective->shape().WithLeaves(leaves));
+  wide->set_callees({Reducer(*wide->parent()->parent(), kAdd, ElementType::kF32)});
+  const Op lowered = Lower(wide, size);
+  if (lowered == nullptr) return nullptr;
+  return MapLeaves(lowered, [&](Op leaf, int64_t) { return ConvertTo(leaf, type); });
+}
+
+// In a partitioned module, which has one of XLA's replicas, a collective that counts in those joins
+// all partitions if it has a channel, and otherwise none. This puts it in terms of partitions.
+void CountInPartitions(hlo::Opcode opcode, hlo::Collective& attributes, int partitions) {
+  const bool has_channel = attributes.channel_id >= 0;
+  const bool may_span = opcode == kAllReduce || opcode == kAllGather || opcode == kReduceScatter;
+  if (has_channel && (!may_span || attributes.use_global_device_ids)) return;
+  std::vector<Dims>&groups = attributes.replica_groups, &pairs = attributes.source_target_pairs;
+  if (pairs == std::vector(1, Dims{0, 0})) {
+    for (int partition = 1; partition < partitions; ++partition)
+      pairs.push_back({partition, partition});
+  }
+  if (!groups.empty() && groups != std::vector(1, Dims{0})) return;
+  groups.clear();
+  for (int partition = 0; !has_channel && partition < partitions; ++partition) {
+    groups.push_back({partition});
+  }
+}
+
 absl::Status LowerCollective(Op collective, int replicas) {
   const auto mismatch = [&](const char* what) {
     return InvalidArgument("line ", collective->position().line, ": the ", what, " of ",
@@ -98,6 +135,9 @@ absl::Status LowerCollective(Op collective, int replicas) {
                            replicas == 1 ? " replica" : " replicas");
   };
   hlo::Collective& attributes = collective->mutable_attributes().collective;
+  if (collective->parent()->parent()->config().num_partitions > 1) {
+    CountInPartitions(collective->opcode(), attributes, replicas);
+  }
   if (collective->opcode() == kCollectivePermute) {
     for (const Dims& pair : attributes.source_target_pairs) {
       if (std::ranges::max(pair) >= replicas) return mismatch("source_target_pairs");
@@ -117,7 +157,7 @@ absl::Status LowerCollective(Op collective, int replicas) {
   if (members != Sequence(replicas) || (!even && collective->opcode() != kAllReduce)) {
     return mismatch("replica_groups");
   }
-  const Op lowered = Lower(collective, largest);
+  const Op lowered = LowerWithWideSums(collective, largest);
   if (lowered == nullptr) return mismatch("shapes");
   Replace(collective, lowered);
   return absl::OkStatus();

@@ -79,18 +79,6 @@ Op TakeRows(Op x, Op rows) {
       {.slice_sizes = {1, 1, Size(x, 2)}, .indexing = {{2}, {1}, {1}, {0}, {0}, 2}});
 }
 
-// The sorted vector, and where each element was.
-Ops SortedWithPositions(Op x, hlo::Direction direction) {
-  hlo::Computation& comparator = *x->parent()->parent()->AddComputation("order");
-  const Op first = comparator.AddParameter(Shape(x->shape().type()));
-  comparator.set_root(Compare(direction, first, comparator.AddParameter(first->shape())));
-  for (int i = 0; i < 2; ++i) comparator.AddParameter(Shape(kIndex));
-  const Ops operands = {x, Positions(x, 1)};
-  const Op sort = x->parent()->Add(kSort, x->parent()->AddTuple(operands)->shape(), operands,
-                                   {.dimensions = {1}, .is_stable = true}, {&comparator});
-  return {Element(sort, 0), Element(sort, 1)};
-}
-
 int64_t BlockSize(Op a) {
   return std::max(kLeastBlock, (Size(a, 1) + kMostBlocks - 1) / kMostBlocks);
 }
@@ -183,6 +171,39 @@ Ops LuInBlocks(Op a, int64_t block) {
           Concatenate({top(left[2]), reorder(bottom(left[2]), last[2])}, 1)};
 }
 
+// Gaussian elimination with partial pivoting. It gives the diagonal of U, the two above it, and the
+// right-hand side. The last element of `above` is zero.
+Ops EliminateTridiagonal(Op below, Op diagonal, Op above, Op b) {
+  const int64_t n = Size(b, 1);
+  const Op first = Scalar(*b->parent(), kIndex, 0);
+  // The state has the results, then what is left of row i, and then the inputs.
+  const Ops end = CountedLoop(
+      n - 1,
+      {Like(below, 0), Like(below, 0), Like(below, 0), Like(b, 0), At(diagonal, 1, first),
+       At(above, 1, first), At(b, 1, first), below, diagonal, above, b},
+      [](Op i, const Ops& s) -> Ops {
+        const Op j = Add(i, Like(i, 1));
+        const Ops current = {s[4], s[5], Like(s[4], 0), s[6]};
+        const Ops next = {At(s[7], 1, j), At(s[8], 1, j), At(s[9], 1, j), At(s[10], 1, j)};
+        const Op swaps = Compare(kGt, Unary(kAbs, next[0]), Unary(kAbs, current[0]));
+        Ops state, pivot, other;
+        for (size_t k = 0; k < current.size(); ++k) {
+          const Op where = PerBatch(swaps, current[k]);
+          pivot.push_back(Where(where, next[k], current[k]));
+          other.push_back(Where(where, current[k], next[k]));
+          state.push_back(SetRow(s[k], i, pivot[k]));
+        }
+        const Op factor = Keep(Test(kNe, pivot[0], 0), Divide(other[0], pivot[0]));
+        for (size_t k = 1; k < current.size(); ++k) {
+          state.push_back(Subtract(other[k], Multiply(PerBatch(factor, pivot[k]), pivot[k])));
+        }
+        state.insert(state.end(), s.begin() + 7, s.end());
+        return state;
+      });
+  const Op last = Like(first, static_cast<double>(n - 1));
+  return {SetRow(end[0], last, end[4]), end[1], end[2], SetRow(end[3], last, end[6])};
+}
+
 // Applies I - scale v v' to each row of `rows`.
 Op Reflect(Op rows, Op v, Op scale) {
   const Op projections = Dot(rows, 2, v, 1);
@@ -261,23 +282,30 @@ Op SolveLower(Op a, Op b, bool unit_diagonal) {
   return SolveInBlocks(a, b, unit_diagonal, BlockSize(a));
 }
 
-Op SolveTridiagonal(Op below, Op diagonal, Op above, Op b) {
+Ops SolveTridiagonal(Op below, Op diagonal, Op above, Op b, bool perturbs) {
   const int64_t n = Size(b, 1);
-  const Op none = Zeros(b, {Size(b, 0), Size(b, 2)});
-  const Ops reduced = CountedLoop(
-      n, {above, b, below, diagonal, Zeros(b, {Size(b, 0)}), none}, [](Op i, const Ops& s) -> Ops {
-        const Op factor = Keep(Broadcast(Test(kGt, i, 0), s[4]->shape().dims()), At(s[2], 1, i));
-        const Op pivot = Subtract(At(s[3], 1, i), Multiply(factor, s[4]));
-        const Op next = Divide(At(s[0], 1, i), pivot);
-        const Op row = Divide(Subtract(At(s[1], 1, i), Multiply(PerBatch(factor, s[5]), s[5])),
-                              PerBatch(pivot, s[5]));
-        return {SetRow(s[0], i, next), SetRow(s[1], i, row), s[2], s[3], next, row};
-      });
-  return CountedLoop(n - 1, {reduced[1], reduced[0], reduced[5]}, [n](Op k, const Ops& s) -> Ops {
-    const Op i = Subtract(Like(k, static_cast<double>(n - 2)), k);
-    const Op row = Subtract(At(s[0], 1, i), Multiply(PerBatch(At(s[1], 1, i), s[2]), s[2]));
-    return {SetRow(s[0], i, row), s[1], row};
-  })[0];
+  const Op last = Scalar(*b->parent(), kIndex, static_cast<double>(n - 1));
+  Ops u = EliminateTridiagonal(below, diagonal,
+                               Keep(Compare(kLt, Positions(above, 1), last), above), b);
+  const Op numbers = Add(Positions(u[0], 1), Like(last, 1)), none = Add(last, Like(last, 2));
+  const Op first_zero = Reduce(kMinimum, Where(Test(kEq, u[0], 0), numbers, none), none, {1});
+  if (perturbs) {
+    const Op entries = Concatenate({u[0], u[1], u[2]}, 1);
+    const double epsilon = b->shape().type() == ElementType::kF64 ? 0x1p-52 : 0x1p-23;
+    const Op least = PerBatch(Largest(Multiply(entries, Like(entries, epsilon)), {1}), u[0]);
+    u[0] = WithSignOf(u[0], Binary(kMaximum, Unary(kAbs, u[0]), least));
+  }
+  const Op no_row = Zeros(b, {Size(b, 0), Size(b, 2)});
+  const Op x =
+      CountedLoop(n, {u[3], u[0], u[1], u[2], no_row, no_row}, [n](Op k, const Ops& s) -> Ops {
+        const Op i = Subtract(Like(k, static_cast<double>(n - 1)), k);
+        const auto entry = [&](int band) { return PerBatch(At(s[1 + band], 1, i), s[4]); };
+        const Op known = Add(Multiply(entry(1), s[4]), Multiply(entry(2), s[5]));
+        const Op row = Divide(Subtract(At(s[0], 1, i), known), entry(0));
+        return {SetRow(s[0], i, row), s[1], s[2], s[3], row, s[4]};
+      })[0];
+  return {Concatenate({Slice(u[2], 1, n - 1, n), Slice(u[2], 1, 0, n - 1)}, 1), u[0], u[1], x,
+          Keep(Compare(kLt, first_zero, none), first_zero)};
 }
 
 Ops FactorLu(Op a) {

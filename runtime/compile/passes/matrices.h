@@ -15,11 +15,13 @@ Op Symmetric(Op a);
 Op Cholesky(Op a);
 /// The x with a x = b, from the lower triangle of `a`.
 Op SolveLower(Op a, Op b, bool unit_diagonal);
-/// The x with a x = b, for the matrix of those three diagonals. It does not pivot.
-Op SolveTridiagonal(Op below, Op diagonal, Op above, Op b);
 
 // These give what LAPACK's routines of the names in brackets do.
 
+/// For the matrix of those three diagonals: the three diagonals of U in the same places, the x with
+/// a x = b, and the s32 number of the first pivot that is zero, or 0 [gtsv]. If it `perturbs`, tiny
+/// pivots are enlarged so that x is finite.
+Ops SolveTridiagonal(Op below, Op diagonal, Op above, Op b, bool perturbs);
 /// The factors and the s32 row swaps, counted from 1 [getrf].
 Ops FactorLu(Op a);
 /// The factors and the reflectors' scales [geqrf].

@@ -5,21 +5,27 @@
 
 #include <absl/status/statusor.h>
 
+#include "chorus/runtime/compile/passes/refusals.h"
 #include "chorus/runtime/device/kernel.h"
 #include "chorus/runtime/device/program_signature.h"
 #include "chorus/runtime/hlo/module.h"
 
 namespace chorus::compile {
 
-/// Inlines calls, fusions and maps, gives each loop and conditional callees of its own, and drops
-/// layouts and annotations. ResourceExhausted if the result would be unreasonably large.
+/// Finds the attributes and layouts that can be neither honoured nor safely ignored.
+Refusals CheckAttributes(const hlo::Module& module);
+
+/// Inlines calls, fusions and maps, and gives each loop and conditional callees of its own. What
+/// layouts and annotations ask for is written out as instructions, and they are dropped.
+/// ResourceExhausted if the result would be unreasonably large.
 absl::Status Flatten(hlo::Module& module);
 
 /// Turns a `pmap` or `shard_map` export into the program of one replica, and describes that.
 absl::StatusOr<ProgramSignature> ExtractReplicaProgram(hlo::Module& module);
 
-/// Unimplemented, with a list of everything in the module that cannot run.
-absl::Status CheckSupport(const hlo::Module& module, const KernelRegistry* kernels);
+/// Unimplemented, with a list of `refusals` and of everything else that cannot run.
+absl::Status CheckSupport(const hlo::Module& module, const KernelRegistry* kernels,
+                          Refusals refusals);
 
 // Then RemoveDynamicShapes, in dynamic_shapes.h.
 
@@ -32,11 +38,19 @@ void Expand(hlo::Module& module, bool has_factorizations);
 /// InvalidArgument if they contradict `replica_count`.
 absl::Status LowerCollectives(hlo::Module& module, int replica_count);
 
-/// Applies algebraic identities, and removes repeated and unused instructions.
+/// Splits reducers of independent arrays, and lets that of argmax and argmin be reordered.
+void RewriteReducers(hlo::Module& module);
+
+/// Takes the sums of scatters in a wider type where many updates may meet, or any of 16 bits.
+void WidenScatterSums(hlo::Module& module);
+
+/// Applies identities that change no value, and removes repeated and unused instructions.
 void Simplify(hlo::Module& module);
 
 /// Unrolls short loops, and moves constants into the others and invariants out. True if it did.
 bool OptimizeLoops(hlo::Module& module);
+
+// Then Offload, in placement.h.
 
 /// Merges all-reduces that do not depend on each other, so that replicas meet less often.
 void CombineAllReduces(hlo::Module& module);

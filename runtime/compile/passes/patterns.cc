@@ -110,6 +110,17 @@ std::optional<hlo::Opcode> SimpleReducer(const Computation& reducer) {
   return std::nullopt;
 }
 
+bool MayReorder(const Instruction& fold) {
+  if (fold.opcode() == kDot || fold.opcode() == kConvolution) return true;
+  return fold.opcode() == kReduce && (SimpleReducer(*fold.callee()) || fold.attributes().commutes);
+}
+
+bool RoundsByOrder(const Instruction& fold) {
+  if (!IsFloat(fold.shape().type())) return false;
+  const auto operation = fold.callees().empty() ? kAdd : SimpleReducer(*fold.callees().back());
+  return operation == kAdd || operation == kMultiply;
+}
+
 std::optional<Scan> MatchScan(const Instruction& instruction) {
   if (instruction.opcode() != kReduceWindow || instruction.operand_count() != 2 ||
       IsSubByte(instruction.shape().type())) {

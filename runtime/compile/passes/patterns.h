@@ -25,6 +25,13 @@ bool IsScalarComputation(const hlo::Computation& computation);
 /// The operation of a reducer that is one add, multiply, minimum, maximum, and, or or xor.
 std::optional<hlo::Opcode> SimpleReducer(const hlo::Computation& reducer);
 
+/// Whether the terms of a reduce, a dot or a convolution may be combined in any order, with no
+/// effect but on rounding. All other folds take their terms one by one, as the program lists them.
+bool MayReorder(const hlo::Instruction& fold);
+/// Whether a fold's last bits depend on how its loops are shaped. Such a fold is computed in one
+/// place only, since two copies of a value must be equal.
+bool RoundsByOrder(const hlo::Instruction& fold);
+
 /// A reduce-window that reduces all elements up to each one, or from each one on.
 struct Scan {
   int dim = 0;

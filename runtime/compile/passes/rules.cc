@@ -183,27 +183,37 @@ Op SinkBroadcast(Op instruction) {
   return Broadcast(smaller, instruction->shape().dims(), model->dimensions());
 }
 
+// Whether `x op operand` is x for every x. Of the two zeros, only one keeps the sign of the other.
+bool IsNeutral(hlo::Opcode opcode, const hlo::Instruction& operand) {
+  const Literal* constant = SplatConstant(operand);
+  if (constant == nullptr) return false;
+  const double value = constant->AsDouble();
+  if (opcode == kAdd || opcode == kSubtract) {
+    return value == 0 &&
+           (!IsFloat(operand.shape().type()) || std::signbit(value) == (opcode == kAdd));
+  }
+  if (opcode == kMaximum) return value == -INFINITY;
+  return value == 1 && (opcode == kMultiply || opcode == kDivide || opcode == kPower);
+}
+
+// No rule may change a value, not even in its last bit or the sign of a zero.
 Op SimplifyArithmetic(Op instruction) {
   const hlo::Opcode opcode = instruction->opcode();
   const ElementType type = instruction->shape().type();
   const Op x = instruction->operand(0), y = instruction->operands().back();
   const bool commutes = opcode == kAdd || opcode == kMultiply || opcode == kMaximum;
-  const double neutral = opcode == kAdd || opcode == kSubtract ? 0
-                         : opcode == kMaximum                  ? -INFINITY
-                                                               : 1;
-  if (commutes || opcode == kSubtract || opcode == kDivide || opcode == kPower) {
-    if (IsSplatOf(*y, neutral)) return x;
-    if (commutes && IsSplatOf(*x, neutral)) return y;
-  }
+  if (IsNeutral(opcode, *y)) return x;
+  if (commutes && IsNeutral(opcode, *x)) return y;
   if (opcode == kConvert && x->shape().type() == type) return x;
   if (opcode == kPower && IsSplatOf(*y, 2)) return Binary(kMultiply, x, x);
   if (opcode == kSelect && SplatConstant(*x) != nullptr) {
     return instruction->operand(IsSplatOf(*x, 0) ? 2 : 1);
   }
-  // As XLA does, though the last bit may differ.
+  // Only a power of two has an exact reciprocal.
   if (opcode == kDivide && (type == ElementType::kF32 || type == ElementType::kF64)) {
     const double divisor = SplatConstant(*y) != nullptr ? SplatConstant(*y)->AsDouble() : 0;
-    if (std::abs(divisor) > 1e-30 && std::abs(divisor) < 1e30) {
+    if (int exponent = 0;
+        std::abs(std::frexp(divisor, &exponent)) == 0.5 && std::abs(exponent) < 100) {
       return Binary(kMultiply, x, Like(x, 1 / divisor));
     }
   }

@@ -17,6 +17,10 @@ struct Division {
   /// The replicas that share an array, each in the order of the mesh. There are several groups if
   /// some axes are left to an outer `shard_map`.
   std::vector<hlo::Dims> groups;
+  /// If the array is unreduced over some axes, the replicas whose blocks must be combined with
+  /// `reduction` to give its value. Otherwise there are no such groups.
+  std::vector<hlo::Dims> unreduced_groups;
+  hlo::Opcode reduction = hlo::Opcode::kAdd;
 };
 
 /// One entry per array of an xla.sdy.GlobalToLocalShape or LocalToGlobalShape call.

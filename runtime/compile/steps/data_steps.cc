@@ -1,4 +1,5 @@
 #include "chorus/runtime/compile/denormals.h"
+#include "chorus/runtime/compile/passes/custom_calls.h"
 #include "chorus/runtime/compile/passes/dynamic_shapes.h"
 #include "chorus/runtime/compile/steps/steps.h"
 #include "chorus/runtime/core/status.h"
@@ -125,12 +126,9 @@ class CustomCallStep final : public Step {
         kernel_(target.kernels->find(name())->second),
         config_(call.attributes().backend_config),
         slices_(OperandSlices(call, plan)),
-        input_count_(slices_.size()) {
+        input_count_(slices_.size()),
+        shapes_(KernelShapes(call)) {
     slices_.insert(slices_.end(), plan.slices(call).begin(), plan.slices(call).end());
-    std::vector<Shape> shapes;
-    for (const hlo::Instruction* operand : call.operands()) shapes.push_back(operand->shape());
-    shapes.push_back(call.shape());
-    shapes_ = Shape::Tuple(shapes).Leaves();
     buffers_.assign(target.executors.size(), std::vector<KernelBuffer>(slices_.size()));
   }
 

@@ -37,6 +37,9 @@ TEST_CASE("padding reaches no result") {
   CHECK(of("s32[<=4,<=5] negate(x)") == Ints({2, 3}, {-3, -1, -2, -6, -5, -4}));
   CHECK(of("s32[<=5,<=4] transpose(x), dimensions={1,0}") == Ints({3, 2}, {3, 6, 1, 5, 2, 4}));
   CHECK(of("s32[<=5] reduce(x, zero), dimensions={0}, to_apply=plus") == Ints({3}, {9, 6, 6}));
+  CHECK(Show("x = s32[<=8] parameter(0)  ten = s32[] constant(10)  ROOT r = s32[] reduce(x, ten), "
+             "dimensions={0}, to_apply=plus",
+             {Literal::Vector<int32_t>({1, 2})}) == Ints({}, {13}));
   CHECK(of("s32[<=4,<=4] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={1}") ==
         Ints({2, 2}, {14, 31, 31, 77}));
   CHECK(of("s32[<=4,<=5] sort(x), dimensions={1}, to_apply=less") ==

@@ -400,6 +400,34 @@ def tensor_shuffles(s):
     return shuffle, normal(3, 6 * s, 20 * s * s)
 
 
+@program
+def ties_and_masks(s):
+    """Gradients of maxima, fully masked rows, and NaNs in sorts and argmax."""
+
+    def run(a, b, c):
+        masked = jnp.where(jnp.arange(len(a))[:, None] % 2 == 0, a, -1e30) / 0.7
+        return (
+            jax.grad(lambda a: jnp.max(a * b + c, 1).sum())(a),
+            jax.nn.softmax(masked),
+            jnp.argsort(jnp.log(a)),
+            jnp.argmax(jnp.log(b), 1),
+        )
+
+    return run, *(normal(20 * s, 37) for _ in range(3))
+
+
+@program
+def bayesian_counts(s):
+    """What JAX 0.12 writes with fma, exp2, log2 and its own lgamma and digamma."""
+
+    def run(x):
+        rate = jnp.exp2(x + jax.random.normal(jax.random.key(1), x.shape))
+        slope = jax.grad(lambda r: jsp.special.gammaln(r).sum())(rate)
+        return jax.nn.gelu(x, approximate=False), jnp.log2(rate), jsp.special.gammaln(rate), slope
+
+    return run, normal(50 * s)
+
+
 def save(folder: Path, tree) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for k, leaf in enumerate(jax.tree.leaves(tree)):

@@ -72,7 +72,8 @@ struct Check {
 
   static std::string Call(const char* operands, const char* routine) {
     return Cat(" custom-call(", operands, "), custom_call_target=\"lapack_",
-               sizeof(T) == 4 ? "s" : "d", routine, "_ffi\", backend_config={uplo = 76 : ui8}\n");
+               sizeof(T) == 4 ? "s" : "d", routine, "_ffi\", backend_config={",
+               routine == std::string("syevd") ? "uplo = 76 : ui8" : "", "}\n");
   }
 
   // For each matrix, its part of each floating-point result. `body` reads the batch as `a`.
@@ -186,6 +187,44 @@ TEST_CASE("threads share the factorisation of one large matrix") {
   Check<float>::Qr(one);
   Check<float>::Eigh(one);
   Check<float>::Svd(one, /*full=*/true);
+}
+
+TEST_CASE("a tridiagonal solve pivots, and reports a singular matrix") {
+  const int n = GENERATE(1, 2, 7, 40);
+  std::mt19937 random(n);
+  // The first matrix has a tiny diagonal, and the second a column of zeros. The corners of the
+  // outer diagonals are no part of either.
+  std::vector<double> below(2 * n), diagonal(2 * n), above(2 * n), x(4 * n), b(4 * n);
+  for (auto* array : {&below, &diagonal, &above, &x}) {
+    for (double& value : *array) value = std::uniform_real_distribution(1.0, 2.0)(random);
+  }
+  for (int i = 0; i < n / 2 * 2; ++i) diagonal[i] *= 1e-18;
+  diagonal[n] = below[n + 1 % n] = 0;
+  below[0] = above[n - 1] = NAN;
+  for (int k = 0; k < 2 * n; ++k) {
+    const int i = k / 2;
+    b[k] = diagonal[i] * x[k] + (i > 0 ? below[i] * x[k - 2] : 0) +
+           (i + 1 < n ? above[i] * x[k + 2] : 0);
+  }
+  const std::string band = Cat("f64[2,", n, "]"), sides = Cat("f64[2,", n, ",2]");
+  const std::string start =
+      Cat("ENTRY main { l = ", band, " parameter(0)  d = ", band, " parameter(1)  u = ", band,
+          " parameter(2)  b = ", sides, " parameter(3)\nROOT r = ");
+  const Literals arguments = {
+      Literal::Array<double>({2, n}, below), Literal::Array<double>({2, n}, diagonal),
+      Literal::Array<double>({2, n}, above), Literal::Array<double>({2, n, 2}, b)};
+  const Literals got = Unwrap(Machine({.compiler = kStrict})
+                                  .Run(Cat(start, "(", band, ",", band, ",", band, ",", sides,
+                                           ", s32[2]) custom-call(l, d, u, b), ",
+                                           "custom_call_target=\"lapack_dgtsv_ffi\" }"),
+                                       arguments));
+  for (int k = 0; k < 2 * n; ++k) CHECK(std::abs(got[3].AsDouble(k) - x[k]) < 1e-12);
+  CHECK(got[4] == Literal::Vector<int32_t>({0, 1}));
+  const Literal perturbed = Unwrap(Machine().Run(
+      Cat(start, sides,
+          " custom-call(l, d, u, b), custom_call_target=\"tridiagonal_solve_perturbed_ffi\" }"),
+      arguments))[0];
+  CHECK(std::ranges::all_of(perturbed.data<double>(), [](double v) { return std::isfinite(v); }));
 }
 
 TEST_CASE("a matrix that is not finite gives NaNs, and leaves the rest of its batch alone") {

@@ -79,7 +79,9 @@ TEMPLATE_TEST_CASE("elementary functions are within a few units of the C library
                    double) {
   const Function functions[] = {{"exponential", expl},
                                 {"exponential-minus-one", expm1l},
+                                {"exp2", exp2l},
                                 {"log", logl},
+                                {"log2", log2l},
                                 {"log-plus-one", log1pl},
                                 {"sine", sinl},
                                 {"cosine", cosl},
@@ -101,6 +103,34 @@ TEMPLATE_TEST_CASE("elementary functions are within a few units of the C library
                                 {"atan2", nullptr, atan2l},
                                 {"remainder", nullptr, fmodl}};
   for (const Function& function : functions) CheckAgainstLibrary<TestType>(function);
+}
+
+TEMPLATE_TEST_CASE("JAX's calls of lgamma and digamma are accurate", "", float, double) {
+  std::vector<TestType> xs = {1, 2, 1.0001, 1.9999, 0.5, 9.99, 10, 1e-30, -1e-30, 1e6, 1e30};
+  for (int k = -700; k < 700; ++k) xs.push_back(static_cast<TestType>(k * 0.0371 + 0.01));
+  const auto on = [](const char* name, const std::vector<TestType>& x) {
+    const Literal array = Literal::Vector<TestType>(x);
+    return Values<TestType>(Apply(
+        Cat(array.shape().ToString(), " custom-call(x), custom_call_target=\"cpu_", name, "_ffi\""),
+        {array}));
+  };
+  const std::vector<TestType> logs = on("lgamma", xs), slopes = on("digamma", xs);
+  const double allowed = 8 * std::numeric_limits<TestType>::epsilon();
+  for (size_t i = 0; i < xs.size(); ++i) {
+    // The recurrence leads far enough for two terms of the asymptotic series.
+    long double z = xs[i], slope = 0;
+    while (z < 1000) slope -= 1 / z++;
+    slope += logl(z) - 1 / (2 * z) - 1 / (12 * z * z) + 1 / (120 * z * z * z * z);
+    const long double log = lgammal(xs[i]);
+    CAPTURE(xs[i]);
+    CHECK(std::abs(logs[i] - log) <= allowed * std::max(std::abs(log), xs[i] < 0 ? 1.0L : 0.0L));
+    CHECK(std::abs(slopes[i] - slope) <= allowed * std::max(std::abs(slope), 1.0L));
+  }
+  const std::vector<TestType> poles = {0, -0.0, -3, kInf, -kInf};
+  CHECK(on("lgamma", poles) == std::vector<TestType>(5, kInf));
+  const std::vector<TestType> steep = on("digamma", poles);
+  CHECK(std::vector{steep[0], steep[1], steep[3]} == std::vector<TestType>{-kInf, kInf, kInf});
+  CHECK((std::isnan(steep[2]) && std::isnan(steep[4])));
 }
 
 TEST_CASE("integer arithmetic is total") {

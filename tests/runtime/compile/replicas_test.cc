@@ -50,7 +50,8 @@ TEST_CASE("a nested shard_map gathers within its outer block") {
   const auto cross = [](std::string_view result, const char* target, const char* dims,
                         const char* axis) {
     return Cat(result, ", custom_call_target=\"xla.sdy.", target, "Shape\", frontend_attributes={",
-               "xla.sdy.shardings=\"#sdy.sharding_per_value<[<@mesh, [", dims, "]>]>\",",
+               "xla.sdy.", target == std::string("GlobalToLocal") ? "in" : "out",
+               "_shardings=\"#sdy.sharding_per_value<[<@mesh, [", dims, "]>]>\",",
                "xla.sdy.manual_axes=\"#sdy<manual_axes{", axis, "}>\"}\n");
   };
   const char *rows = R"({\"a\"}, {})", *columns = R"({}, {\"b\"})", *a = R"(\"a\")",
@@ -68,6 +69,86 @@ TEST_CASE("a nested shard_map gathers within its outer block") {
                  second = {Literal::Array<int32_t>({1, 2}, {3, 4})};
   const auto results = Unwrap(machine.RunAll(*program, {first, first, second, second}));
   CHECK(results[3][0].ToString() == Literal::Array<int32_t>({1, 2}, {-3, -4}).ToString());
+}
+
+// Each replica of the mesh (a=2, b=2) multiplies its block of an s32[2] by its own number plus one.
+std::string Weighted(std::string_view in, std::string_view out) {
+  const auto sharding = [](const char* side, std::string_view rest) {
+    return Cat(R"(, frontend_attributes={xla.sdy.manual_axes="#sdy<manual_axes{\"a\", \"b\"}>",)",
+               "xla.sdy.", side, R"(_shardings="#sdy.sharding_per_value<[<@mesh, [{\"a\"}])", rest,
+               ">]>\"}\n");
+  };
+  return Cat(R"(HloModule m, frontend_attributes={xla.sdy.meshes={mesh = #sdy.mesh<["a"=2, "b"=2]>}}
+    ENTRY main {
+      x = s32[2] parameter(0)
+      block = s32[1] custom-call(x), custom_call_target="xla.sdy.GlobalToLocalShape")",
+             sharding("in", in), R"(
+      id = u32[] partition-id()  number = s32[] convert(id)  numbers = s32[1] reshape(number)
+      more = s32[1] multiply(block, numbers)  weighted = s32[1] add(block, more)
+      ROOT y = s32[2] custom-call(weighted), custom_call_target="xla.sdy.LocalToGlobalShape")",
+             sharding("out", out), "}");
+}
+
+TEST_CASE("an unreduced array stands for the reduction of its blocks") {
+  constexpr const char *kSum = R"(, unreduced={\"b\"})", *kMax = R"(, unreduced=max{\"b\"})";
+  const auto [in, out, first, second] = GENERATE_COPY(
+      table<std::string, std::string, int, int>({{"", kSum, 3, 70},
+                                                 {R"(, replicated={\"b\"})", kMax, 2, 40},
+                                                 {kSum, kSum, 1, 30},
+                                                 {kMax, kMax, 2, 40}}));
+  Machine machine({.replicas = 4, .threads = 1, .compiler = kStrict});
+  const Literals one = {Literal::Vector<int32_t>({1})}, ten = {Literal::Vector<int32_t>({10})};
+  const auto results =
+      Unwrap(machine.RunAll(*Unwrap(machine.Compile(Weighted(in, out))), {one, one, ten, ten}));
+  for (int replica = 0; replica < 4; ++replica) {
+    CHECK(results[replica][0].AsDouble() == (replica < 2 ? first : second));
+  }
+}
+
+TEST_CASE("a sharding of an unknown form is refused") {
+  const auto [form, message] =
+      GENERATE(table<std::string, std::string>({{R"(, skewed={\"b\"})", "skewed"},
+                                                {R"(, unreduced=mean{\"b\"})", "mean"},
+                                                {R"(, unreduced={\"b\":(1)2})", "parts of an axis"},
+                                                {R"(, unreduced={\"c\"})", "no axis c"},
+                                                {R"(, unreduced={\"a\"})", "used twice"}}));
+  REQUIRE_ERROR(MakeHloCompiler()->Inspect(Weighted("", form)), kInvalidArgument, message);
+}
+
+TEST_CASE("a collective's channel says whether it joins partitions") {
+  const auto [attributes, want] = GENERATE(table<std::string, int>(
+      {{"replica_groups={}", 1},
+       {"channel_id=1, replica_groups={{0}}", 2},
+       {"channel_id=1, replica_groups={{0},{1}}, use_global_device_ids=true", 1}}));
+  Machine machine({.replicas = 2, .threads = 1});
+  const auto program = Unwrap(machine.Compile(Cat(R"(HloModule m, num_partitions=2
+    plus { a = s32[] parameter(0)  b = s32[] parameter(1)  ROOT s = s32[] add(a, b) }
+    ENTRY main { x = s32[] constant(1)  ROOT y = s32[] all-reduce(x), to_apply=plus, )",
+                                                  attributes, " }")));
+  CHECK(Unwrap(machine.RunAll(*program, {{}, {}}))[1][0].AsDouble() == want);
+}
+
+TEST_CASE("collectives sum 16-bit floats in f32, and tell the two zeros apart") {
+  Machine machine({.replicas = 3, .threads = 1, .compiler = kStrict});
+  const auto program = Unwrap(machine.Compile(R"(HloModule m
+    plus { a = bf16[] parameter(0)  b = bf16[] parameter(1)  ROOT s = bf16[] add(a, b) }
+    larger { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT s = f32[] maximum(a, b) }
+    ENTRY main {
+      x = f32[] parameter(0)  zero = f32[] parameter(1)
+      half = bf16[] convert(x)  three = bf16[3] broadcast(half), dimensions={}
+      a = bf16[] all-reduce(half), replica_groups={}, to_apply=plus
+      b = bf16[1] reduce-scatter(three), replica_groups={}, dimensions={0}, to_apply=plus
+      c = f32[] all-reduce(zero), replica_groups={}, to_apply=larger
+      ROOT r = (bf16[], bf16[1], f32[]) tuple(a, b, c)
+    })"));
+  const auto given = [](float x, float zero) {
+    return Literals{Literal::Scalar(x), Literal::Scalar(zero)};
+  };
+  const Literals got =
+      Unwrap(machine.RunAll(*program, {given(256, 0), given(1, -0.0), given(1, -0.0)}))[2];
+  CHECK(got[0].AsDouble() == 258);
+  CHECK(got[1].AsDouble() == 258);
+  CHECK(got[2] == Literal::Scalar(0.0F));
 }
 
 constexpr std::string_view kCollectives = R"(HloModule m

@@ -70,7 +70,7 @@ TEST_CASE("a temporary is allocated in the memory space that its shape names") {
   Rig rig(With({}));
   const std::string text = R"(ENTRY e {
     x = f32[256,256] parameter(0)
-    a = f32[256,256]{1,0:S(2)} dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+    a = f32[256,256]{1,0:S(100)} dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}
     ROOT b = f32[256,256] dot(a, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}
   })";
   const Literal zeros = Unwrap(Literal::Zeros(Shape::Of<float>({256, 256})));

@@ -206,7 +206,7 @@ TEST_CASE("the caller sets sizes, colors, alignments and scratch") {
     x = f32[4] parameter(0)
     a = f32[4]{0:S(5)} reverse(x), dimensions={0}
     b = f32[4]{0:S(5)} reverse(a), dimensions={0}
-    c = f32[4]{0:S(2)} reverse(b), dimensions={0}
+    c = f32[4]{0:S(100)} reverse(b), dimensions={0}
     ROOT d = f32[1] slice(c), slice={[0:1]}
   })";
   const Planned plain(text, {.alignment = {64, 256, 1}});

@@ -3,7 +3,7 @@ chorus_configure(cuda_programs)
 target_compile_options(cuda_programs PRIVATE -O0)
 target_link_libraries(cuda_programs PUBLIC chorus_test_support chorus::actors chorus::compile)
 
-chorus_test(cuda_results SOURCES results_test.cc LIBS cuda_programs)
+chorus_test(cuda_results SOURCES results_test.cc LIBS arithmetic_tests cuda_programs)
 add_dependencies(cuda_results_test cuda_stand_in)
 chorus_test(cuda_backend SOURCES backend_test.cc faults_test.cc
             LIBS cuda_assembler cuda_programs cuda_stand_in)

@@ -75,6 +75,26 @@ TEST_CASE_METHOD(OnCuda, "Large arrays are read and written 16 bytes at a time")
              Contains("ld.global.nc.v4.f32") && Contains("shfl.sync.bfly"));
 }
 
+// The driver's compiler may fuse a product and a sum unless each names its rounding.
+TEST_CASE_METHOD(OnCuda, "A product and a sum are rounded apart") {
+  CHECK_THAT(PtxOf(R"(ENTRY e {
+               x = f32[9] parameter(0)  y = f32[9] multiply(x, x)  ROOT z = f32[9] add(y, x) })"),
+             Contains("mul.rn.f32") && Contains("add.rn.f32") && !Contains("fma"));
+}
+
+TEST_CASE_METHOD(OnCuda, "Values that a program places in host memory are computed rightly") {
+  CheckAgainstHost(client,
+                   R"(HloModule m, entry_computation_layout={(f32[64]{0:S(5)})->f32[64]{0:S(5)}}
+    ENTRY e {
+      x = f32[64] parameter(0)
+      near = f32[64] custom-call(x), custom_call_target="MoveToDevice"
+      square = f32[64] multiply(near, near)
+      far = f32[64] custom-call(square), custom_call_target="MoveToHost"
+      ROOT sum = f32[64] add(far, x)
+    })");
+  CHECK(Unwrap(client.Call(GetStatistics{})).replicas[0].pinned_memory.peak_bytes >= 2 * 256);
+}
+
 TEST_CASE_METHOD(OnCuda, "A loop's body is captured once, with its cuBLAS call, and replayed") {
   CheckAgainstHost(client, kLayers);
   CHECK(Calls("cublasGemmStridedBatchedEx") == 2);

@@ -1,11 +1,20 @@
-// Compares CUDA's results with the host's. It uses whichever driver the loader finds, so the same
-// program runs on the stand-in and on a GPU.
+// Compares CUDA's results with the host's, and runs the tests of ../arithmetic. It uses whichever
+// driver the loader finds, so the same program runs on the stand-in and on a GPU.
 
+#include "tests/runtime/compile/arithmetic/numbers.h"
 #include "tests/runtime/compile/cuda/host_comparison.h"
 #include "tests/runtime/compile/cuda/programs.h"
 #include "tests/support/status.h"
 
 namespace chorus::testing {
+
+std::vector<Literal> RunProgram(const std::string& text, const std::vector<Literal>& arguments) {
+  INFO(text);
+  const std::unique_ptr<Runtime> runtime = StartCheckingRuntime("cuda");
+  Client client(*runtime);
+  return Unwrap(client.Run(Unwrap(client.Call(LoadProgram{.text = text})), arguments));
+}
+
 namespace {
 
 // The stand-in changes the order of warps with each launch, and later runs replay graphs.

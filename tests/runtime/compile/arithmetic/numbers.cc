@@ -1,0 +1,70 @@
+#include "tests/runtime/compile/arithmetic/numbers.h"
+
+#include <absl/strings/str_replace.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "chorus/runtime/core/float_format.h"
+#include "chorus/runtime/core/half.h"
+#include "chorus/runtime/core/status.h"
+
+namespace chorus::testing {
+
+std::vector<Literal> RunEntry(const std::string& entry, const std::vector<Literal>& arguments,
+                              const std::string& computations) {
+  std::string text = "HloModule m\n";
+  for (const auto& [name, opcode] :
+       {std::pair("plus", "add"), {"larger", "maximum"}, {"smaller", "minimum"}}) {
+    text += Cat(name, " { a = $[] parameter(0)  b = $[] parameter(1)  ROOT c = $[] ", opcode,
+                "(a, b) }\n");
+  }
+  text += computations + "\nENTRY main {\n";
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    text += Cat(std::string(1, "xyz"[i]), " = ", arguments[i].shape().ToString(), " parameter(", i,
+                ")\n");
+  }
+  const std::string type(Name(arguments[0].shape().type()));
+  return RunProgram(absl::StrReplaceAll(text + entry + "\n}", {{"$", type}}), arguments);
+}
+
+double Rounded(ElementType type, long double value) {
+  if (!std::isfinite(value) || value == 0) return static_cast<double>(value);
+  const FloatFormat format = FormatOf(type);
+  const int unit = std::max(std::ilogb(value), 1 - format.bias) - format.mantissa_bits;
+  const long double nearest = std::ldexp(std::nearbyint(std::ldexp(value, -unit)), unit);
+  if (std::abs(nearest) >= std::ldexp(2.0L, format.bias)) return value < 0 ? -INFINITY : INFINITY;
+  return static_cast<double>(nearest);
+}
+
+double Epsilon(ElementType type) { return std::ldexp(1.0, -FormatOf(type).mantissa_bits); }
+
+Literal Floats(ElementType type, std::vector<int64_t> dims, const Doubles& values) {
+  if (type == ElementType::kF64) return Literal::Array<double>(dims, values);
+  std::vector<float> singles;
+  std::vector<uint16_t> halves;
+  for (const double value : values) {
+    const float single = singles.emplace_back(static_cast<float>(Rounded(type, value)));
+    halves.push_back(type == ElementType::kF16 ? FloatToF16(single) : FloatToBF16(single));
+  }
+  if (type == ElementType::kF32) return Literal::Array<float>(dims, singles);
+  return {Shape(type, dims), Literal::Vector<uint16_t>(halves).buffer()};
+}
+
+Doubles ValuesOf(const Literal& array) {
+  Doubles values(array.shape().element_count());
+  for (size_t i = 0; i < values.size(); ++i) values[i] = array.AsDouble(static_cast<int64_t>(i));
+  return values;
+}
+
+std::string FirstDifference(const Doubles& got, const Doubles& want) {
+  if (got.size() != want.size()) return Cat(got.size(), " elements, not ", want.size());
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (std::isnan(got[i]) && std::isnan(want[i])) continue;
+    if (got[i] == want[i] && std::signbit(got[i]) == std::signbit(want[i])) continue;
+    return Cat("element ", i, " is ", got[i], ", which is ", got[i] - want[i], " from ", want[i]);
+  }
+  return "";
+}
+
+}  // namespace chorus::testing
