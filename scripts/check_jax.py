@@ -102,6 +102,7 @@ def main() -> int:
     os.environ.setdefault("CHORUS_CACHE_DIR", "")
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 4)
+    jax.config.update("jax_embedded_constants_max_bytes", 1 << 30)
 
     tally: Counter[str] = Counter()
     runs: dict[str, Future[str | None]] = {}

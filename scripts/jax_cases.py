@@ -130,7 +130,9 @@ def programs() -> Iterator[Case]:
     features: dict[str, Callable[[Array], Any]] = {
         "accuracy": lambda x: lax.exp(x, accuracy=accuracy),
         "algorithm": lambda x: lax.dot(x, x.T, precision=algorithm),
+        "closure": lambda x: x @ normal(8, 300),
         "composite": lax.composite(lambda x: x * 2, "example.double"),
+        "long_scan": lambda x: lax.cumlogsumexp(jnp.tile(x, 500), 1, reverse=True),
         "offloading": lambda x: jax.device_put(x * 2, jax.memory.Space.Host),
         "pmap": jax.pmap(lambda x: lax.psum(x, "i") * lax.axis_index("i"), "i"),
         "segment_sum": lambda x: jax.ops.segment_sum(x, jnp.array([2, 0, 2, 9]), 3),

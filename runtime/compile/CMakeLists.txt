@@ -15,10 +15,11 @@ chorus_library(compile
           passes/accuracy.cc passes/build.cc passes/check_attributes.cc passes/check_support.cc
           passes/combine_all_reduces.cc passes/custom_calls.cc passes/dynamic_shapes.cc
           passes/expand.cc passes/extract_replica_program.cc passes/flatten.cc passes/fusion.cc
-          passes/linear_algebra.cc passes/lower_collectives.cc passes/matrices.cc
-          passes/optimize_loops.cc passes/patterns.cc passes/placement.cc passes/random_bits.cc
-          passes/rewrite_reducers.cc passes/rules.cc passes/sharding_text.cc passes/simplify.cc
-          passes/split_reductions.cc passes/text_attributes.cc passes/widen_scatter_sums.cc
+          passes/linear_algebra.cc passes/lower_collectives.cc passes/mark_repeated_sums.cc
+          passes/matrices.cc passes/optimize_loops.cc passes/patterns.cc passes/placement.cc
+          passes/position_reducers.cc passes/random_bits.cc passes/rewrite_reducers.cc
+          passes/rules.cc passes/sharding_text.cc passes/simplify.cc passes/split_reductions.cc
+          passes/text_attributes.cc passes/tree_reductions.cc passes/widen_scatter_sums.cc
           steps/collective_steps.cc steps/control_steps.cc steps/data_steps.cc steps/step.cc
   HEADERS hlo_compiler.h
   PUBLIC chorus::device

@@ -142,6 +142,9 @@ struct Attributes {
   bool has_opaque_layout = false;
   /// Whether a reducer is known to commute, and its initial values to be neutral.
   bool commutes = false;
+  /// Whether the program may compute this sum elsewhere too, so that its order must depend on
+  /// nothing but its shapes and attributes.
+  bool is_repeated = false;
   /// For a custom call whose arrays have been transposed into the order of memory, the
   /// minor-to-major order that each leaf of its operands and then of its result had.
   std::vector<Dims> layouts;

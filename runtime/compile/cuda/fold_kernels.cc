@@ -80,18 +80,6 @@ Teams AdjacentTeams(int64_t results, int64_t steps) {
   return teams;
 }
 
-// Whether the terms of one result are neighbours in the largest operand.
-bool FoldsNeighbours(const Instruction& fold) {
-  if (fold.opcode() == kConvolution) return false;
-  const bool second = fold.opcode() == kDot && fold.operand(1)->shape().element_count() >
-                                                   fold.operand(0)->shape().element_count();
-  const hlo::DotDims& dot = fold.attributes().dot;
-  const hlo::Dims& folded = fold.opcode() == kReduce ? fold.dimensions()
-                            : second                 ? dot.rhs_contracting
-                                                     : dot.lhs_contracting;
-  return std::ranges::count(folded, LastLongDim(fold.operand(second ? 1 : 0)->shape())) > 0;
-}
-
 Teams PlanTeams(const Instruction& fold) {
   const int64_t results = Product(ResultDims(fold));
   const int64_t terms = Product(FoldSizes(fold));

@@ -10,9 +10,6 @@ namespace chorus::compile {
 /// The root of a fusion, or the variadic reduction that the root takes an array of.
 const hlo::Instruction& HeroOf(const hlo::Instruction& fusion);
 
-/// The last dimension of more than one element, along which elements are neighbours in memory.
-int LastLongDim(const Shape& shape);
-
 // In loop_kernels.cc: a thread for each element, or for four. Each takes a fusion.
 
 void WriteLoop(KernelWriter& writer);

@@ -128,12 +128,6 @@ const Instruction& HeroOf(const Instruction& fusion) {
   return root.opcode() == hlo::Opcode::kGetTupleElement ? *root.operand(0) : root;
 }
 
-int LastLongDim(const Shape& shape) {
-  int last = shape.rank() - 1;
-  while (last > 0 && shape.dim(last) == 1) --last;
-  return last;
-}
-
 void WriteLoop(KernelWriter& writer) {
   const Instruction& root = *writer.instruction().callee()->root();
   const Shape& shape = root.shape();

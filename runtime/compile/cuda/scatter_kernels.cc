@@ -21,7 +21,7 @@ enum class Conflicts {
   kLastWins,
   /// They are combined atomically, in any order.
   kAtomic,
-  /// Several arrays cannot change atomically, so one thread does all.
+  /// Their order may matter, or several arrays change at once, so one thread does all.
   kSerial,
 };
 
@@ -34,7 +34,11 @@ Conflicts ConflictsOf(const Instruction& scatter) {
   for (int i = 0; i < arity; ++i)
     replaces &= scatter.callee()->parameter(i)->uses().empty() &&
                 !scatter.callee()->parameter(i)->is_root();
-  return replaces ? Conflicts::kLastWins : arity == 1 ? Conflicts::kAtomic : Conflicts::kSerial;
+  if (replaces) return Conflicts::kLastWins;
+  const hlo::Computation& combiner = *scatter.callee();
+  const bool commutes = SimpleReducer(combiner) || Subtracts(combiner) ||
+                        (arity == 1 && combiner.parameter(1)->uses().empty());
+  return commutes ? Conflicts::kAtomic : Conflicts::kSerial;
 }
 
 int64_t BallotBytes(const Instruction& scatter) {

@@ -114,7 +114,10 @@ Op CloneInto(hlo::Computation& fused, Op x, const std::unordered_set<const Instr
 void Outline(Op product) {
   const Op user =
       product->uses().size() == 1 && !product->is_root() ? product->uses()[0].user : nullptr;
-  const Op transpose = user != nullptr && user->opcode() == kTranspose ? user : nullptr;
+  // The blocks of a product depend on the strides that it gets from its neighbours.
+  const bool is_alone = product->attributes().is_repeated;
+  const Op transpose =
+      !is_alone && user != nullptr && user->opcode() == kTranspose ? user : nullptr;
   AtomPool atoms;
   const ContractionLoops loops(atoms, *product, transpose);
   hlo::Computation& fused =
@@ -122,9 +125,9 @@ void Outline(Op product) {
   Ops inputs, operands;
   for (int i = 0; i < 2; ++i) {
     std::unordered_set<const Instruction*> inside;
-    const Instruction* source = loops.SourceOf(i).array;
+    const Instruction* source = is_alone ? product->operand(i) : loops.SourceOf(i).array;
     const bool compressed =
-        i == loops.column_operand() && product->opcode() == kDot &&
+        !is_alone && i == loops.column_operand() && product->opcode() == kDot &&
         GatherProducers(product->operand(i), inside) < source->shape().device_bytes() * 3 / 4 &&
         inside.contains(source) &&
         std::ranges::any_of(inside, [](auto* x) { return x->opcode() == kConvert; });

@@ -78,6 +78,7 @@ class HostBackend final : public Backend {
     SplitReductions(module, kReductionParts);
     ExtractSortKeys(module);
     UndilateConvolutions(module);
+    MarkRepeatedSums(module);
     OutlineContractions(module, processor_);
     return absl::OkStatus();
   }

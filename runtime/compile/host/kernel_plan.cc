@@ -33,6 +33,19 @@ struct Choice {
   int lanes = 1;
 };
 
+bool IsRepeatedSum(const AccessModel::Nest& nest) {
+  return nest.role == Role::kFold && nest.owner->attributes().is_repeated;
+}
+
+// The lanes of a repeated sum's last loop, from its shapes alone. They are for sums along rows.
+int LanesOfRepeatedSum(const AccessModel::Nest& nest, const Processor& processor) {
+  const Instruction& fold = *nest.owner;
+  if (nest.sizes.empty() || nest.sizes.back() < 8 || !MayReorder(fold) || !FoldsNeighbours(fold))
+    return 1;
+  return static_cast<int>(
+      std::min<uint64_t>(std::bit_ceil<uint64_t>(nest.sizes.back()), processor.vector_bytes / 2));
+}
+
 class Planner {
  public:
   Planner(const hlo::Computation& fused, const Processor& processor)
@@ -91,7 +104,8 @@ class Planner {
 
   // Whether every address moves along the two loops as it would along one.
   bool CanMerge(const AccessModel::Loop& outer, const AccessModel::Loop& inner, int64_t size) {
-    if (model_.nests()[inner.nest].role == Role::kSerialResult) return false;
+    const AccessModel::Nest& nest = model_.nests()[inner.nest];
+    if (nest.role == Role::kSerialResult || IsRepeatedSum(nest)) return false;
     return std::ranges::all_of(uses_, [&](const Use& use) {
       const int64_t a = use.address.FactorOf(outer.variable),
                     b = use.address.FactorOf(inner.variable);
@@ -210,6 +224,14 @@ class Planner {
     return MayReorder(fold) && (copies == 1 || !RoundsByOrder(fold));
   }
 
+  // Whether a repeated sum within the loop needs lanes of its own.
+  bool HasFixedLanes(const Group& group) const {
+    return std::ranges::any_of(model_.nests(), [&](const AccessModel::Nest& nest) {
+      return IsRepeatedSum(nest) && IsWithin(nest.parent, group.loop) &&
+             LanesOfRepeatedSum(nest, processor_) > 1;
+    });
+  }
+
   Choice Choose(int n) {
     const AccessModel::Nest& nest = model_.nests()[n];
     const auto& loops = model_.loops();
@@ -220,11 +242,15 @@ class Planner {
     Choice best{CostWithoutLanes(n, std::ssize(loops))};
     if (groups_[n].empty() || std::ranges::count(nest.sizes, 0) > 0) return best;
     best.cost += steps(groups_[n].back()) * (is_fold ? kSerialStepCost : 1);
+    if (IsRepeatedSum(nest)) {
+      const int lanes = LanesOfRepeatedSum(nest, processor_), last = std::ssize(groups_[n]) - 1;
+      return lanes == 1 ? best : Choice{CostWithLanes(groups_[n][last], lanes), last, lanes};
+    }
     if (is_fold && !MayHaveLanes(*nest.owner)) return best;
 
     for (int g = 0; g < std::ssize(groups_[n]); ++g) {
       const Group& group = groups_[n][g];
-      if (group.loop < 0 || IsOrdered(n, loops[group.loop].dim)) continue;
+      if (group.loop < 0 || IsOrdered(n, loops[group.loop].dim) || HasFixedLanes(group)) continue;
       const auto size = static_cast<uint64_t>(group.size);
       const int most =
           static_cast<int>(std::min<uint64_t>(WidestWorthwhile(n, group), std::bit_ceil(size)));

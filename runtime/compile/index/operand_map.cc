@@ -134,6 +134,23 @@ Dims FoldSizes(const Instruction& fold) {
   return sizes;
 }
 
+int LastLongDim(const Shape& shape) {
+  int last = shape.rank() - 1;
+  while (last > 0 && shape.dim(last) == 1) --last;
+  return last;
+}
+
+bool FoldsNeighbours(const Instruction& fold) {
+  if (fold.opcode() == kConvolution) return false;
+  const bool second = fold.opcode() == kDot && fold.operand(1)->shape().element_count() >
+                                                   fold.operand(0)->shape().element_count();
+  const hlo::DotDims& dot = fold.attributes().dot;
+  const Dims& folded = fold.opcode() == kReduce ? fold.dimensions()
+                       : second                 ? dot.rhs_contracting
+                                                : dot.lhs_contracting;
+  return std::ranges::count(folded, LastLongDim(fold.operand(second ? 1 : 0)->shape())) > 0;
+}
+
 Dims IndexedWindowSizes(const Instruction& instruction) {
   if (instruction.opcode() != kScatter) return instruction.attributes().slice_sizes;
   const hlo::IndexingDims& dims = instruction.attributes().indexing;

@@ -19,6 +19,10 @@ bool IsView(const hlo::Instruction& instruction);
 bool IsFold(const hlo::Instruction& instruction);
 /// The sizes of the loops that a fold runs for one element, outermost first.
 hlo::Dims FoldSizes(const hlo::Instruction& fold);
+/// The last dimension of more than one element, along which elements are neighbours in memory.
+int LastLongDim(const Shape& shape);
+/// Whether the terms of one result of a reduce or a dot are neighbours in its largest operand.
+bool FoldsNeighbours(const hlo::Instruction& fold);
 
 struct OperandElement {
   Index index;

@@ -17,7 +17,7 @@ using hlo::Opcode;
 using enum hlo::Opcode;
 constexpr ElementType kPred = ElementType::kPred, kS64 = ElementType::kS64,
                       kF16 = ElementType::kF16, kBF16 = ElementType::kBF16,
-                      kF32 = ElementType::kF32, kF64 = ElementType::kF64;
+                      kF64 = ElementType::kF64;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -276,10 +276,6 @@ Type RegisterType(ElementType type) {
   if (type == kPred) return kBool;
   if (IsFloat(type)) return type == kF64 ? kFloat64 : kFloat32;
   return IsSubByte(type) ? kInt32 : Type::Int(BitWidth(type));
-}
-
-ElementType AccumulatorType(ElementType type) {
-  return type == kF16 || type == kBF16 ? kF32 : type;
 }
 
 Value ToBits(Value value, ElementType type) {

@@ -13,8 +13,6 @@ namespace chorus::compile {
 /// How an element is held: pred as one bit, sub-byte integers extended to 32 bits, and 16-bit
 /// floats as the f32 of the same value.
 Type RegisterType(ElementType type);
-/// The type in which sums and products of `type` are accumulated.
-ElementType AccumulatorType(ElementType type);
 
 /// An element's bits as an unsigned integer of at least eight bits, and the inverse, which ignores
 /// any higher bits.

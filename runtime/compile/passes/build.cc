@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 #include <numeric>
+#include <unordered_map>
 
 #include "chorus/runtime/core/half.h"
 #include "chorus/runtime/core/literal.h"
@@ -226,6 +227,30 @@ Ops CountedLoop(int64_t count, const Ops& state, absl::FunctionRef<Ops(Op, const
   next.push_back(Binary(kAdd, counter, Like(counter, 1)));
   step.set_root(step.AddTuple(next));
   return elements(outer.Add(kWhile, tuple->shape(), {tuple}, {}, {&condition, &step}));
+}
+
+Op ApplyToArrays(const Computation& scalars, const Ops& arguments) {
+  Computation& computation = *arguments[0]->parent();
+  const Shape& like = arguments[0]->shape();
+  std::unordered_map<Op, Op> arrays;
+  for (const Op scalar : scalars.PostOrder()) {
+    Ops operands;
+    for (const Op operand : scalar->operands()) operands.push_back(arrays[operand]);
+    Op& array = arrays[scalar];
+    if (scalar->opcode() == kParameter) {
+      array = arguments[scalar->parameter_number()];
+    } else if (scalar->opcode() == kConstant) {
+      array = Broadcast(Reshape(computation.AddClone(*scalar, {}), {}), like.dims());
+    } else if (scalar->opcode() == kTuple) {
+      array = computation.AddTuple(operands);
+    } else if (scalar->opcode() == kReshape || scalar->opcode() == kBroadcast) {
+      array = operands[0];
+    } else {
+      array = computation.AddClone(*scalar, operands);
+      array->set_shape(like.WithType(scalar->shape().type()));
+    }
+  }
+  return arrays[scalars.root()];
 }
 
 Op MapLeaves(Op value, absl::FunctionRef<Op(Op, int64_t)> change) {

@@ -57,6 +57,8 @@ Op Reduce(hlo::Opcode opcode, Op x, Op initial, const hlo::Dims& dims);
 Ops CountedLoop(int64_t count, const Ops& state, absl::FunctionRef<Ops(Op, const Ops&)> body,
                 const std::function<Op(const Ops&)>& test = nullptr);
 
+/// A computation that IsScalarComputation, applied to each element of arrays of one size.
+Op ApplyToArrays(const hlo::Computation& scalars, const Ops& arguments);
 /// `value` with each leaf replaced by `change(leaf, number)`.
 Op MapLeaves(Op value, absl::FunctionRef<Op(Op, int64_t)> change);
 /// Replaces `old`, also if it has a side effect, which `replacement` takes over.

@@ -1,6 +1,8 @@
 // The attributes that the parser has a field for are all honoured. This file lists the others that
 // are honoured, or that cannot change a result. Any that it does not list is refused.
 
+#include <absl/strings/ascii.h>
+
 #include <algorithm>
 
 #include "chorus/runtime/compile/passes/accuracy.h"
@@ -10,6 +12,7 @@
 #include "chorus/runtime/compile/passes/text_attributes.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/device/memory_space.h"
+#include "chorus/runtime/hlo/scanner.h"
 
 namespace chorus::compile {
 namespace {
@@ -47,6 +50,8 @@ bool IsKnownOn(const Instruction& instruction, std::string_view name) {
       return IsOneOf(name, {"outfeed_config", "outfeed_shape"});
     case kParameter:
       return name == "parameter_replication";
+    case kReshape:  // The shapes say which dimensions are dynamic.
+      return name == "inferred_dimension";
     case kFft:
     case kRngGetAndUpdateState:
     case kUnknown:  // These are refused themselves.
@@ -67,11 +72,37 @@ bool IsKnownFrontendAttribute(std::string_view name) {
                         "xla.sdy.meshes", "xla.sdy.out_shardings",
                         // These guide a partitioner.
                         "xla.sdy.has_unreduced_axes", "xla.sdy.import_mhlo_shardings",
-                        "xla.sdy.sharding", "xla.sdy.sharding_rule", "xla.sdy.tuple_args_shardings",
-                        "xla.sdy.tuple_results_shardings", "xla.sdy.use_tuple_args",
+                        "xla.sdy.sharding", "xla.sdy.sharding_group_id", "xla.sdy.sharding_rule",
+                        "xla.sdy.tuple_args_shardings", "xla.sdy.tuple_results_shardings",
+                        "xla.sdy.use_tuple_args",
                         // These say where, when or in which layout XLA computes a value.
                         "_xla_compute_type", "_xla_disable_loop_instr_hoisting", "_xla_in_layouts",
-                        "_xla_out_layouts", "_xla_stream_annotation", "xla_cpu_small_call"});
+                        "_xla_out_layouts", "_xla_stream_annotation", "xla_cpu_small_call",
+                        "xla_disable_while_loop_copies", "xla_disjoint_read_write_regions",
+                        "xla_pipeline_loop_carried_dus", "xla_post_fusion_pipelined_loop",
+                        "xla_while_loop_async_immediate_revisiting",
+                        "xla_while_loop_async_pipelining_levels"});
+}
+
+// The first word of a `sharding` that belongs to none of the forms that XLA has; empty if all do.
+std::string_view UnknownWordOf(std::string_view sharding) {
+  for (hlo::Scanner in(sharding); !in.AtEnd();) {
+    const char next = in.Peek();
+    if (in.Accept("metadata=")) {
+      in.RawValue();
+    } else if (in.Accept("'")) {
+      in.Word(), in.Accept("'");
+    } else if (!absl::ascii_isalpha(next)) {
+      in.AcceptAdjacent(next);
+    } else if (const std::string_view word = in.Word();
+               !IsOneOf(word, {"T", "device", "device_ids", "devices", "last_tile_dim_replicate",
+                               "last_tile_dims", "manual", "max", "maximal", "maximal_mesh", "mesh",
+                               "min", "replicated", "shard_as", "shard_like", "sum", "unknown",
+                               "unreduced"})) {
+      return word;
+    }
+  }
+  return "";
 }
 
 void CheckFrontendAttributes(const TextAttributes& others, int line, Refusals& refusals) {
@@ -95,6 +126,9 @@ void Check(const Instruction& instruction, Refusals& refusals) {
   for (const auto& [name, value] : attributes.other) {
     if (IsKnownOn(instruction, name)) continue;
     refusals.Add(Cat("the attribute ", name, " of ", instruction.opcode_name()), line);
+  }
+  if (const auto word = UnknownWordOf(hlo::Find(attributes.other, "sharding")); !word.empty()) {
+    refusals.Add(Cat("a sharding of the form ", word), line);
   }
   if (!attributes.other.empty()) CheckFrontendAttributes(attributes.other, line, refusals);
   // A tuple only repeats the spaces of its operands.

@@ -19,9 +19,10 @@ bool KeepsShape(const Instruction& call) {
   return call.operand_count() == 1 && call.operand(0)->shape().Compatible(call.shape());
 }
 
-// These guide XLA's partitioner or its choice of layouts, and give their operand.
+// These guide XLA's partitioner or its choice of layouts, and give their operand or nothing.
 bool IsHint(const Instruction& call) {
   const std::string& target = call.attributes().target;
+  if (target == "xla.sdy.ShardingGroup") return call.shape() == Shape();
   return KeepsShape(call) && (target == "Sharding" || target == "xla.sdy.FuncResultSharding" ||
                               target == "LayoutConstraint");
 }
@@ -112,7 +113,7 @@ std::string WhyNotCallable(const Instruction& call) {
 }
 
 Op LowerCustomCall(Op call) {
-  if (IsHint(*call)) return call->operand(0);
+  if (IsHint(*call)) return KeepsShape(*call) ? call->operand(0) : call->parent()->AddTuple({});
   if (const auto opcode = ElementaryFunction(*call)) return Unary(*opcode, call->operand(0));
   if (!RunsKernel(*call) || !WhyNotCallable(*call).empty()) return call;
   const std::vector<Shape> leaves = *RequestedLeaves(*call);

@@ -247,6 +247,7 @@ class Rewriter {
       return false;
     }
     AtomPool atoms;
+    Op live = nullptr;
     Index result, inner;
     for (int64_t size : ResultDims(*new_)) result.push_back(atoms.Variable(0, size + 1));
     for (int k = 0; k < 2 * Shape::kMaxRank; ++k) {
@@ -266,8 +267,10 @@ class Rewriter {
         const size_t along = std::ranges::find(result, index[d]) - result.begin();
         if (along < result.size() && ResultDims(*new_)[along] == input.data->shape().dim(d)) {
           if (sizes_[along] == nullptr) sizes_[along] = input.sizes[d];
+        } else if (opcode == kReduce && !SimpleReducer(*old_->callee())) {
+          live = live == nullptr ? input.IsLive(d) : Binary(kAnd, live, input.IsLive(d));
         } else if (opcode == kReduce) {
-          MaskWith(i, d, NeutralOf(i));
+          MaskWith(i, d, Neutral());
         } else if (opcode == kDot || opcode == kSlice || (indexes && i == 0)) {
           MaskWith(i, d, Like(input.data, 0));
         } else {
@@ -275,7 +278,42 @@ class Rewriter {
         }
       }
     }
+    if (live != nullptr) ReduceOnly(live);
     return true;
+  }
+
+  // One more array says what is live, and the reducer passes over the rest.
+  void ReduceOnly(Op live) {
+    const Computation& original = *old_->callee();
+    const int arity = original.parameter_count() / 2;
+    Computation& reducer = *old_->parent()->parent()->AddComputation(original.name());
+    Ops arguments, is_live, results;
+    for (const Op parameter : original.parameters()) {
+      arguments.push_back(reducer.AddParameter(parameter->shape()));
+      if (arguments.size() % arity == 0)
+        is_live.push_back(reducer.AddParameter(Shape(ElementType::kPred)));
+    }
+    const Op both = reducer.Inline(original, arguments);
+    for (int i = 0; i < arity; ++i) {
+      const Op with_later =
+          Where(is_live[0], arity == 1 ? both : Element(both, i), arguments[arity + i]);
+      results.push_back(Where(is_live[1], with_later, arguments[i]));
+    }
+    results.push_back(Binary(kOr, is_live[0], is_live[1]));
+    reducer.set_root(reducer.AddTuple(results));
+    reducer.RemoveDeadInstructions();
+
+    Ops operands = new_->operands();
+    operands.insert(operands.begin() + arity, live);
+    operands.push_back(Scalar(*live->parent(), ElementType::kPred, 1));
+    std::vector<Shape> shapes = new_->shape().Leaves();
+    shapes.push_back(shapes[0].WithType(ElementType::kPred));
+    new_->SetOperands(operands);
+    new_->set_shape(Shape::Tuple(shapes));
+    new_->set_callees({&reducer});
+    results.clear();
+    for (int i = 0; i < arity; ++i) results.push_back(Element(new_, i));
+    new_ = arity == 1 ? results[0] : new_->parent()->AddTuple(results);
   }
 
   Index WindowLoops(const Index& variables) const {
@@ -284,10 +322,10 @@ class Rewriter {
     return loops;
   }
 
-  // What the padding of a reduction's operand counts as. An initial value that would change the
-  // result if it were repeated is no good.
-  Op NeutralOf(int operand) const {
-    const Op initial = inputs_[operand + inputs_.size() / 2].data;
+  // What padding counts as for a SimpleReducer. The initial value will do only if repeating it
+  // changes nothing.
+  Op Neutral() const {
+    const Op initial = inputs_[1].data;
     const std::optional<hlo::Opcode> reducer = SimpleReducer(*old_->callee());
     if (reducer == kMultiply) return Like(initial, 1);
     return reducer == kAdd || reducer == kXor ? Like(initial, -0.0) : initial;

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <unordered_map>
 #include <unordered_set>
 
 #include "chorus/runtime/compile/passes/accuracy.h"
@@ -17,31 +16,6 @@ using hlo::Computation;
 using enum hlo::Opcode;
 
 constexpr double kMaxInstructions = 2e6;
-
-// The map's scalar computation, applied to whole arrays.
-Op ExpandMap(Op map) {
-  Computation& computation = *map->parent();
-  const hlo::Dims& dims = map->shape().dims();
-  std::unordered_map<Op, Op> arrays;
-  for (const Op scalar : map->callee()->PostOrder()) {
-    Ops operands;
-    for (const Op operand : scalar->operands()) operands.push_back(arrays[operand]);
-    Op& array = arrays[scalar];
-    if (scalar->opcode() == kParameter) {
-      array = map->operand(scalar->parameter_number());
-    } else if (scalar->opcode() == kConstant) {
-      array = Broadcast(Reshape(computation.AddClone(*scalar, {}), {}), dims);
-    } else if (scalar->opcode() == kTuple) {
-      array = computation.AddTuple(operands);
-    } else if (scalar->opcode() == kReshape || scalar->opcode() == kBroadcast) {
-      array = operands[0];
-    } else {
-      array = computation.AddClone(*scalar, operands);
-      array->set_shape(map->shape().WithType(scalar->shape().type()));
-    }
-  }
-  return arrays[map->callee()->root()];
-}
 
 // A bitcast keeps the order of the elements in memory, which depends on both layouts.
 Op ExpandBitcast(Op bitcast) {
@@ -82,7 +56,9 @@ Op Flattened(Op instruction) {
     case kFusion:
       return instruction->parent()->Inline(*instruction->callee(), instruction->operands());
     case kMap:
-      return IsScalarComputation(*instruction->callee()) ? ExpandMap(instruction) : instruction;
+      return IsScalarComputation(*instruction->callee())
+                 ? ApplyToArrays(*instruction->callee(), instruction->operands())
+                 : instruction;
     case kGetTupleElement:
       return instruction->operand(0)->opcode() == kTuple
                  ? instruction->operand(0)->operand(instruction->tuple_index())

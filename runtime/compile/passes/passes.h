@@ -38,7 +38,8 @@ void Expand(hlo::Module& module, bool has_factorizations);
 /// InvalidArgument if they contradict `replica_count`.
 absl::Status LowerCollectives(hlo::Module& module, int replica_count);
 
-/// Splits reducers of independent arrays, and lets that of argmax and argmin be reordered.
+/// Splits reducers of independent arrays, takes those that round in f32 and in trees, and lets that
+/// of argmax and argmin be reordered.
 void RewriteReducers(hlo::Module& module);
 
 /// Takes the sums of scatters in a wider type where many updates may meet, or any of 16 bits.
@@ -57,6 +58,10 @@ void CombineAllReduces(hlo::Module& module);
 
 /// Splits each long reduction with few results in two, so that the first has about `results`.
 void SplitReductions(hlo::Module& module, int64_t results);
+
+/// Sets `is_repeated` on the sums that the program computes again from the same values: behind an
+/// optimisation barrier, or in a branch or a loop.
+void MarkRepeatedSums(hlo::Module& module);
 
 // Then the back end's own, and Fuse, in fusion.h.
 

@@ -99,15 +99,29 @@ bool IsScalarComputation(const Computation& computation) {
 }
 
 std::optional<hlo::Opcode> SimpleReducer(const Computation& reducer) {
-  const Instruction& root = *reducer.root();
+  // One operation on floats gives the same result through a wider type.
+  const auto widens = [](const Instruction* wide, const Instruction* narrow) {
+    const ElementType from = narrow->shape().type(), to = wide->shape().type();
+    return IsFloat(from) && IsFloat(to) && (from == to || BitWidth(from) < BitWidth(to));
+  };
+  const Instruction* root = reducer.root();
+  if (root->opcode() == kConvert && widens(root->operand(0), root)) root = root->operand(0);
+  if (reducer.parameter_count() != 2 || root->operand_count() != 2) return std::nullopt;
+  std::vector<Instruction*> operands = root->operands();
+  for (Instruction*& x : operands) {
+    if (x->opcode() == kConvert && widens(x, x->operand(0))) x = x->operand(0);
+  }
   for (hlo::Opcode opcode : {kAdd, kMultiply, kMinimum, kMaximum, kAnd, kOr, kXor}) {
-    if (root.opcode() == opcode && reducer.parameter_count() == 2 &&
-        root.operand(0) != root.operand(1) && root.operand(0)->opcode() == kParameter &&
-        root.operand(1)->opcode() == kParameter) {
+    if (root->opcode() == opcode && std::ranges::is_permutation(operands, reducer.parameters())) {
       return opcode;
     }
   }
   return std::nullopt;
+}
+
+bool Subtracts(const Computation& combiner) {
+  return combiner.root()->opcode() == kSubtract &&
+         combiner.root()->operands() == combiner.parameters();
 }
 
 bool MayReorder(const Instruction& fold) {

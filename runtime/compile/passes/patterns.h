@@ -24,7 +24,13 @@ const hlo::Instruction& SkipReshapes(const hlo::Instruction& instruction);
 bool IsScalarComputation(const hlo::Computation& computation);
 /// The operation of a reducer that is one add, multiply, minimum, maximum, and, or or xor.
 std::optional<hlo::Opcode> SimpleReducer(const hlo::Computation& reducer);
+/// Whether a scatter's combiner takes the update away from the element.
+bool Subtracts(const hlo::Computation& combiner);
 
+/// The type in which sums and products of `type` are accumulated.
+constexpr ElementType AccumulatorType(ElementType type) {
+  return type == ElementType::kF16 || type == ElementType::kBF16 ? ElementType::kF32 : type;
+}
 /// Whether the terms of a reduce, a dot or a convolution may be combined in any order, with no
 /// effect but on rounding. All other folds take their terms one by one, as the program lists them.
 bool MayReorder(const hlo::Instruction& fold);

@@ -1,130 +1,146 @@
-// A fold whose reducer is not understood takes its terms one by one. This pass puts two common
-// kinds of variadic reducer into forms that may be reordered.
+// A fold whose reducer is not one operation takes its terms one by one. That is always right for a
+// reducer that only chooses among its operands. One that rounds must not go through many terms
+// that way, and argmax should not, for speed.
 
 #include <algorithm>
-#include <cmath>
+#include <unordered_map>
 
-#include "chorus/runtime/compile/computation_set.h"
-#include "chorus/runtime/compile/index/operand_map.h"
-#include "chorus/runtime/compile/passes/build.h"
 #include "chorus/runtime/compile/passes/passes.h"
 #include "chorus/runtime/compile/passes/patterns.h"
+#include "chorus/runtime/compile/passes/reducers.h"
 
 namespace chorus::compile {
 namespace {
 
 using hlo::Computation;
-using hlo::Direction;
+using hlo::Dims;
 using enum hlo::Opcode;
 
-// One operation for each array, if the reducer only applies it to that array's two scalars.
-std::vector<Computation*> SeparateReducers(const Computation& reducer) {
+// The arrays of a variadic reducer, in groups none of which reads another's.
+std::vector<Dims> IndependentGroups(const Computation& reducer) {
   const Op root = reducer.root();
   if (root->opcode() != kTuple) return {};
-  std::vector<Computation*> separate;
-  for (int i = 0, arity = root->operand_count(); i < arity; ++i) {
-    const Op result = root->operand(i);
-    const Ops own = {reducer.parameter(i), reducer.parameter(arity + i)};
-    if (!hlo::IsBinary(result->opcode()) || !std::ranges::is_permutation(result->operands(), own)) {
-      return {};
-    }
-    separate.push_back(Reducer(*reducer.parent(), result->opcode(), result->shape().type()));
-    if (!SimpleReducer(*separate.back())) return {};
-  }
-  return separate;
-}
-
-Op Separated(Op fold, const std::vector<Computation*>& reducers) {
-  const int arity = static_cast<int>(reducers.size());
-  Ops results;
+  const int arity = root->operand_count();
+  Dims group_of = Sequence(arity);
   for (int i = 0; i < arity; ++i) {
-    Ops operands = {fold->operand(i), fold->operand(fold->operand_count() - arity + i)};
-    if (fold->opcode() == kScatter) operands.insert(operands.begin() + 1, fold->operand(arity));
-    results.push_back(fold->parent()->AddClone(*fold, operands));
-    results[i]->set_shape(fold->shape().elements()[i]);
-    results[i]->set_callees({reducers[i]});
+    std::unordered_map<Op, bool> seen;
+    for (Ops pending = {root->operand(i)}; !pending.empty();) {
+      const Op x = pending.back();
+      pending.pop_back();
+      if (std::exchange(seen[x], true)) continue;
+      pending.insert(pending.end(), x->operands().begin(), x->operands().end());
+      if (x->opcode() != kParameter) continue;
+      const int64_t from = group_of[x->parameter_number() % arity], to = group_of[i];
+      std::ranges::replace(group_of, from, to);
+    }
   }
-  return fold->parent()->AddTuple(results);
+  std::vector<Dims> groups(arity);
+  for (int i = 0; i < arity; ++i) groups[group_of[i]].push_back(i);
+  std::erase(groups, Dims());
+  return groups;
 }
 
-// The operands of a reducer of values and their positions.
-struct Pairs {
-  explicit Pairs(const hlo::Instruction& reduce)
-      : reducer(*reduce.parent()->parent()->AddComputation("best_position")),
-        x(Parameter(reduce, 0)),
-        x_position(Parameter(reduce, 1)),
-        y(Parameter(reduce, 0)),
-        y_position(Parameter(reduce, 1)) {}
-
-  Op Parameter(const hlo::Instruction& reduce, int operand) const {
-    return reducer.AddParameter(Shape(reduce.operand(operand)->shape().type()));
+// The same fold on only some of its arrays.
+Op FoldOf(Op fold, const Dims& arrays) {
+  const Computation& whole = *fold->callee();
+  const int arity = whole.parameter_count() / 2;
+  Computation& part = *whole.parent()->AddComputation(whole.name());
+  Ops arguments, operands, results;
+  for (const Op parameter : whole.parameters()) {
+    const bool is_kept = std::ranges::count(arrays, parameter->parameter_number() % arity) > 0;
+    arguments.push_back(is_kept ? part.AddParameter(parameter->shape())
+                                : Scalar(part, parameter->shape().type(), 0));
   }
-  Computation* Finish(Op keeps_value, Op keeps_position) const {
-    reducer.set_root(reducer.AddTuple(
-        {Where(keeps_value, x, y), Where(keeps_position, x_position, y_position)}));
-    return &reducer;
+  const Op all = part.Inline(whole, arguments);
+  std::vector<Shape> shapes;
+  for (const int64_t i : arrays) {
+    results.push_back(Element(all, i));
+    shapes.push_back(fold->shape().elements()[i]);
+    operands.push_back(fold->operand(i));
   }
-
-  Computation& reducer;
-  Op x, x_position, y, y_position;
-};
-
-// JAX's argmax or argmin. Of two NaNs it keeps the one on the left, whatever their positions.
-Computation* AsJaxWritesIt(const hlo::Instruction& reduce, Direction better) {
-  const Pairs p(reduce);
-  Op wins = Compare(better, p.x, p.y);
-  if (IsFloat(p.x->shape().type())) wins = Binary(kOr, wins, Compare(Direction::kNe, p.x, p.x));
-  const Op wins_tie = Binary(kAnd, Compare(Direction::kEq, p.x, p.y),
-                             Compare(Direction::kLt, p.x_position, p.y_position));
-  return p.Finish(wins, Binary(kOr, wins, wins_tie));
+  part.set_root(results.size() == 1 ? results[0] : part.AddTuple(results));
+  part.RemoveDeadInstructions();
+  if (fold->opcode() == kScatter) operands.push_back(fold->operand(arity));
+  for (const int64_t i : arrays)
+    operands.push_back(fold->operand(fold->operand_count() - arity + i));
+  const Op result = fold->parent()->AddClone(*fold, operands);
+  result->set_shape(shapes.size() == 1 ? shapes[0] : Shape::Tuple(shapes));
+  result->set_callees({&part});
+  return result;
 }
 
-// The same choice, but made by position among NaNs too.
-Computation* Commuting(const hlo::Instruction& reduce, Direction better) {
-  const Pairs p(reduce);
-  const Op is_earlier = Compare(Direction::kLt, p.x_position, p.y_position);
-  Op wins = Binary(kOr, Compare(better, p.x, p.y),
-                   Binary(kAnd, Compare(Direction::kEq, p.x, p.y), is_earlier));
-  if (IsFloat(p.x->shape().type())) {
-    const Op beats_other = Binary(kOr, Compare(Direction::kEq, p.y, p.y), is_earlier);
-    wins = Binary(kOr, wins, Binary(kAnd, Compare(Direction::kNe, p.x, p.x), beats_other));
+bool Rounds(const Computation& reducer) {
+  return std::ranges::any_of(reducer.instructions(), [](Op x) {
+    constexpr hlo::Opcode kExact[] = {kAbs, kClamp, kConvert, kMaximum, kMinimum, kNegate, kSelect};
+    return hlo::IsElementwise(x->opcode()) && IsFloat(x->shape().type()) &&
+           std::ranges::count(kExact, x->opcode()) == 0;
+  });
+}
+
+Shape Widened(const Shape& shape) {
+  std::vector<Shape> leaves = shape.Leaves();
+  for (Shape& leaf : leaves) leaf = leaf.WithType(AccumulatorType(leaf.type()));
+  return shape.WithLeaves(leaves);
+}
+
+// The fold with f32 in place of every 16-bit float, unless its reducer looks at bits.
+Op InF32(Op fold) {
+  const auto reads_bits = [](Op x) { return x->opcode() == kBitcastConvert; };
+  if (Widened(fold->shape()) == fold->shape() ||
+      std::ranges::any_of(fold->callee()->instructions(), reads_bits)) {
+    return fold;
   }
-  return p.Finish(wins, wins);
+  Computation& reducer = *fold->parent()->parent()->AddClone(*fold->callee());
+  for (const Op x : reducer.instructions()) {
+    if (x->opcode() == kConstant) {
+      Replace(x, ConvertTo(x, AccumulatorType(x->shape().type())));
+    } else {
+      x->set_shape(Widened(x->shape()));
+    }
+  }
+  Ops operands = fold->operands();
+  for (Op& x : operands) x = ConvertTo(x, AccumulatorType(x->shape().type()));
+  const Op wide = fold->parent()->AddClone(*fold, operands);
+  wide->set_shape(Widened(fold->shape()));
+  wide->set_callees({&reducer});
+  return wide;
 }
 
-// Whether each element of `array` is its own position along `dim`.
-bool CountsAlong(const hlo::Instruction* array, int64_t dim) {
-  const ElementType type = array->shape().type();
-  const double limit = std::ldexp(1.0, BitWidth(type) - (IsSigned(type) ? 1 : 0));
-  if (!IsInteger(type) || static_cast<double>(array->shape().dim(dim)) > limit) return false;
-  AtomPool atoms;
-  Index index;
-  for (const int64_t size : array->shape().dims()) index.push_back(atoms.Variable(0, size - 1));
-  const Affine position = index[dim];
-  for (; IsView(*array); array = array->operand(0))
-    index = MapOperand(atoms, *array, 0, index).index;
-  return array->opcode() == kIota && index[array->dimensions()[0]] == position;
-}
-
-void LetPositionsCommute(Op reduce) {
-  if (reduce->operand_count() != 4 || reduce->dimensions().size() != 1 ||
-      reduce->operand(0)->shape().element_count() == 0 || !IsSplatOf(*reduce->operand(3), 0) ||
-      !CountsAlong(reduce->operand(1), reduce->dimensions()[0])) {
+void Rewrite(Op fold) {
+  if (const std::vector<Dims> groups = IndependentGroups(*fold->callee()); groups.size() > 1) {
+    Ops parts, results(fold->shape().elements().size());
+    for (const Dims& group : groups) {
+      const Op part = parts.emplace_back(FoldOf(fold, group));
+      for (size_t k = 0; k < group.size(); ++k) {
+        results[group[k]] = group.size() == 1 ? part : Element(part, k);
+      }
+    }
+    // The tuple goes at once, so that it is plain which results of each part are used.
+    const Op tuple = fold->parent()->AddTuple(results);
+    Replace(fold, tuple);
+    for (const Op user : tuple->users()) {
+      if (user->opcode() == kGetTupleElement) Replace(user, results[user->tuple_index()]);
+    }
+    tuple->parent()->RemoveDeadInstructions();
+    for (const Op part : parts) {
+      if (!part->removed()) Rewrite(part);
+    }
     return;
   }
-  // Of two equal values JAX keeps the later, which shows if they are zeros of different signs.
-  const bool value_is_used =
-      reduce->is_root() || std::ranges::any_of(reduce->users(), [](Op user) {
-        return user->opcode() != kGetTupleElement || user->tuple_index() == 0;
-      });
-  if (value_is_used && IsFloat(reduce->operand(0)->shape().type())) return;
-  ComputationSet known;
-  const Computation& own = known.Representative(*reduce->callee());
-  for (const Direction better : {Direction::kGt, Direction::kLt}) {
-    if (&known.Representative(*AsJaxWritesIt(*reduce, better)) != &own) continue;
-    reduce->set_callees({Commuting(*reduce, better)});
-    reduce->mutable_attributes().commutes = true;
+  if (SimpleReducer(*fold->callee()) || fold->opcode() == kScatter) return;
+  if (!Rounds(*fold->callee())) {
+    if (fold->opcode() == kReduce) LetPositionsCommute(fold);
+    return;
   }
+  Op result = InF32(fold);
+  if (result->opcode() == kReduce) {
+    result = ReduceInPairs(result);
+  } else if (MatchScan(*result)) {
+    result = ScanInBlocks(result);
+  }
+  if (result == fold) return;
+  const std::vector<Shape> leaves = fold->shape().Leaves();
+  Replace(fold, MapLeaves(result, [&](Op x, int64_t k) { return ConvertTo(x, leaves[k].type()); }));
 }
 
 }  // namespace
@@ -134,13 +150,10 @@ void RewriteReducers(hlo::Module& module) {
     computation->RemoveDeadInstructions();
     for (const Op fold : computation->instructions()) {
       const hlo::Opcode opcode = fold->opcode();
-      if (opcode != kReduce && opcode != kReduceWindow && opcode != kScatter) continue;
-      if (const auto reducers = SeparateReducers(*fold->callee()); !reducers.empty()) {
-        Replace(fold, Separated(fold, reducers));
-      } else if (opcode == kReduce) {
-        LetPositionsCommute(fold);
-      }
+      if (fold->removed()) continue;
+      if (opcode == kReduce || opcode == kReduceWindow || opcode == kScatter) Rewrite(fold);
     }
+    computation->RemoveDeadInstructions();
   }
   module.RemoveUnusedComputations();
 }

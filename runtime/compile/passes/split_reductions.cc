@@ -26,6 +26,8 @@ bool IsLongInnerProduct(const hlo::Instruction& dot) {
   const ElementType type = dot.shape().type();
   return dot.opcode() == kDot && dot.shape().rank() == 0 &&
          (type == ElementType::kF32 || type == ElementType::kF64) &&
+         std::ranges::all_of(dot.operands(),
+                             [&](Op x) { return BitWidth(x->shape().type()) <= BitWidth(type); }) &&
          dot.operand(0)->shape().element_count() >= kMinElements &&
          dot.attributes().dot.lhs_contracting == dot.attributes().dot.rhs_contracting;
 }
@@ -65,7 +67,7 @@ void Split(Op reduce, int64_t results) {
   for (int64_t& d : reduced) d += d >= dim ? 1 : 0;
   const int64_t position = dim - (outer - reduced.begin());
   const hlo::Opcode opcode = *SimpleReducer(*reduce->callee());
-  const ElementType wide = IsFloat(type) && BitWidth(type) < 32 ? ElementType::kF32 : type;
+  const ElementType wide = AccumulatorType(type);
   const Op initial = ConvertTo(reduce->operand(1), wide);
   const Op partial = Reduce(opcode, ConvertTo(Reshape(Slice(input, dim, 0, divided), dims), wide),
                             initial, reduced);

@@ -51,26 +51,45 @@ struct Windows {
 
 // No type is wider than f64. So each update is cut in two at a bit that depends on its bin, where
 // the high parts add up exactly and the low parts are too small for their errors to matter.
-Op AddInTwoParts(Op table, const Windows& windows, Op updates) {
-  const Op nothing = Like(table, -0.0);
+Op SumInTwoParts(Op nothing, const Windows& windows, Op updates) {
   const Op magnitude = windows.Read(windows.Add(nothing, Unary(kAbs, updates)));
   const Op shift = Binary(kMultiply, magnitude, Like(magnitude, 4));
   const Op is_cut = Binary(kAnd, Compare(Direction::kGt, shift, Like(shift, 0)),
                            Compare(Direction::kLt, shift, Like(shift, 1e308)));
   const Op high = Where(is_cut, Binary(kSubtract, Binary(kAdd, shift, updates), shift), updates);
   const Op low = Where(is_cut, Binary(kSubtract, updates, high), Like(updates, -0.0));
-  return Binary(kAdd, table, Binary(kAdd, windows.Add(nothing, high), windows.Add(nothing, low)));
+  return Binary(kAdd, windows.Add(nothing, high), windows.Add(nothing, low));
 }
 
 // This touches all of the table. At most `terms` updates meet in one element.
 Op AddAccurately(Op table, const Windows& windows, Op updates, int64_t terms) {
   const ElementType type = table->shape().type(), wide = terms > kMaxF32Terms ? kF64 : kF32;
-  if (type == kF64) return AddInTwoParts(table, windows, updates);
-  return ConvertTo(windows.Add(ConvertTo(table, wide), ConvertTo(updates, wide)), type);
+  const Op nothing = Filled(*table->parent(), table->shape().WithType(wide), -0.0);
+  const Op sums = type == kF64 ? SumInTwoParts(nothing, windows, updates)
+                               : windows.Add(nothing, ConvertTo(updates, wide));
+  // An element that got no update keeps its bits, even those of a subnormal number.
+  const ElementType bits = wide == kF64 ? kS64 : kS32;
+  return Where(Compare(Direction::kEq, BitcastTo(sums, bits), BitcastTo(nothing, bits)), table,
+               ConvertTo(Binary(kAdd, ConvertTo(table, wide), sums), type));
+}
+
+// With indices that are s64 and have a dimension for their components, as the functions below need.
+Windows Canonical(Windows windows) {
+  Dims dims = windows.indices->shape().dims();
+  if (windows.dims.index_vector_dim == std::ssize(dims)) dims.push_back(1);
+  windows.indices = ConvertTo(Reshape(windows.indices, dims), kS64);
+  return windows;
+}
+
+// The dimensions of the updates that count windows, and then those within a window.
+Dims WindowsFirst(const Windows& windows) {
+  Dims order = Sequence(windows.update_dims.size());
+  std::ranges::stable_partition(
+      order, [&](int64_t d) { return std::ranges::count(windows.dims.window, d) == 0; });
+  return order;
 }
 
 // A number for each window, which only those in the same place share. It is -1 out of bounds.
-// The indices are s64, with a dimension for their components.
 Op PlacesOf(const Windows& windows, const Shape& table) {
   const hlo::IndexingDims& dims = windows.dims;
   const auto component = [&](int64_t k) {
@@ -118,15 +137,11 @@ Op FirstEqual(Op keys) {
 // sums are taken in a table with a row for each window, and the first window at each place is
 // written back.
 Op AddToFewRows(Op table, Windows windows, Op updates, int64_t terms) {
-  Dims index_dims = windows.indices->shape().dims();
+  const Dims index_dims = windows.indices->shape().dims();
   const int64_t vector_dim = windows.dims.index_vector_dim;
-  if (vector_dim == std::ssize(index_dims)) index_dims.push_back(1);
-  windows.indices = ConvertTo(Reshape(windows.indices, index_dims), kS64);
   const Op first = FirstEqual(PlacesOf(windows, table->shape()));
 
-  Dims order = Sequence(updates->shape().rank());
-  std::ranges::stable_partition(
-      order, [&](int64_t d) { return std::ranges::count(windows.dims.window, d) == 0; });
+  const Dims order = WindowsFirst(windows);
   const Dims row_dims = {first->shape().dim(0), Product(windows.sizes)};
   const Windows rows = {first,
                         {.window = {1}, .collapsed = {0}, .index_map = {0}, .index_vector_dim = 1},
@@ -148,14 +163,30 @@ Op AddToFewRows(Op table, Windows windows, Op updates, int64_t terms) {
       table, Transpose(Reshape(sums, ordered->shape().dims()), InversePermutation(order)));
 }
 
+// The same for windows that may overlap in part: each of their elements becomes a window.
+Op AddToFewElements(Op table, const Windows& windows, Op updates, int64_t terms) {
+  const Dims order = WindowsFirst(windows), flat = {table->shape().element_count()};
+  const Op places = PlacesOf(windows, table->shape());
+  const Dims row_dims = {places->shape().dim(0), Product(windows.sizes)};
+  const Op numbers = Reshape(Iota(*table->parent(), Shape(kS64, flat), 0), table->shape().dims());
+  const Op offsets = Reshape(Transpose(windows.Read(numbers), order), row_dims);
+  const Op inside = Broadcast(Compare(Direction::kGe, places, Like(places, 0)), row_dims, {0});
+  const Windows points = {Where(inside, offsets, Like(offsets, -1)),
+                          {.collapsed = {0}, .index_map = {0}, .index_vector_dim = 2},
+                          {1},
+                          row_dims};
+  return Reshape(AddToFewRows(Reshape(table, flat), Canonical(points),
+                              Reshape(Transpose(updates, order), row_dims), terms),
+                 table->shape().dims());
+}
+
 Op Widened(Op scatter) {
   const ElementType type = scatter->shape().type();
   if (scatter->opcode() != kScatter || !IsFloat(type) || scatter->shape().element_count() == 0) {
     return scatter;
   }
   const hlo::Computation& combiner = *scatter->callee();
-  const bool subtracts = combiner.root()->opcode() == kSubtract &&
-                         combiner.root()->operands() == combiner.parameters();
+  const bool subtracts = Subtracts(combiner);
   const int64_t terms = MostUpdatesPerElement(*scatter);
   if ((!subtracts && SimpleReducer(combiner) != kAdd) || terms <= (type == kF64   ? kMaxF64Terms
                                                                    : type == kF32 ? kMaxF32Terms
@@ -168,16 +199,16 @@ Op Widened(Op scatter) {
                            IndexedWindowSizes(*scatter), updates->shape().dims()};
   const int64_t elements = updates->shape().element_count();
   if (elements == 0) return scatter;
-  const int64_t count = elements / Product(windows.sizes);
   const bool may_straddle = std::ranges::any_of(windows.dims.index_map, [&](int64_t d) {
     return windows.sizes[d] > 1 && windows.sizes[d] < table->shape().dim(d);
   });
+  const int64_t sorted = may_straddle ? elements : elements / Product(windows.sizes);
   const bool is_sparse =
-      (table->shape().element_count() - 2 * elements) / kElementsPerSortedWindow > count &&
-      count <= std::numeric_limits<int32_t>::max();
-  const Op result = is_sparse && !may_straddle && !windows.dims.index_map.empty()
-                        ? AddToFewRows(table, windows, updates, terms)
-                        : AddAccurately(table, windows, updates, terms);
+      (table->shape().element_count() - 2 * elements) / kElementsPerSortedWindow > sorted &&
+      sorted <= std::numeric_limits<int32_t>::max() && !windows.dims.index_map.empty();
+  const Op result = !is_sparse     ? AddAccurately(table, windows, updates, terms)
+                    : may_straddle ? AddToFewElements(table, Canonical(windows), updates, terms)
+                                   : AddToFewRows(table, Canonical(windows), updates, terms);
   result->set_name(scatter->name());
   return result;
 }

@@ -30,6 +30,7 @@ TEST_CASE("what is not understood is refused at load") {
   const auto [entry, message] = GENERATE(table<std::string, std::string>({
       {"ROOT y = f32[2,2] negate(x), saturate=true", "the attribute saturate of negate (line 4)"},
       {"ROOT y = f32[2,2] negate(x), dimensions={0}", "the attribute dimensions of negate"},
+      {"ROOT y = f32[2,2] negate(x), sharding={skewed}", "a sharding of the form skewed"},
       {"ROOT y = f32[2,2] copy(x), knob=1", "the attribute knob of copy"},
       {"ROOT y = f32[2,2] negate(x), frontend_attributes={_xla_new=\"1\"}", "attribute _xla_new"},
       {"ROOT y = f32[2,2]{1,0:S(9)} negate(x)", "the memory space S(9)"},
@@ -69,6 +70,7 @@ TEST_CASE("hints and the user's own labels change nothing") {
   const Literals got = Unwrap(Machine().Run(Module(R"(
       a = f32[2,2]{0,1:T(8,128)S(1)} negate(x), sharding={devices=[2,1]<=[2]}, frontend_attributes={layer="first",_xla_compute_type="host"}
       b = f32[2,2] custom-call(a), custom_call_target="annotate_device_placement", custom_call_has_side_effect=true, frontend_attributes={_xla_buffer_placement="device"}
+      alike = () custom-call(b), custom_call_target="xla.sdy.ShardingGroup", custom_call_has_side_effect=true
       ROOT c = f32[2,2] dot(b, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}, algorithm=dot_bf16_bf16_f32_x6)"),
                                             {Literal::Array<float>({2, 2}, {1, 2, 3, 4})}));
   CHECK(got[0] == Literal::Array<float>({2, 2}, {-7, -10, -15, -22}));

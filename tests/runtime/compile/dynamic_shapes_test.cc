@@ -10,6 +10,7 @@ absl::StatusOr<Literals> Run(std::string_view entry, const Literals& arguments) 
       .Run(Cat(R"(HloModule m
     plus { a = s32[] parameter(0)  b = s32[] parameter(1)  ROOT s = s32[] add(a, b) }
     less { a = s32[] parameter(0)  b = s32[] parameter(1)  ROOT s = pred[] compare(a, b), direction=LT }
+    last { a = s32[] parameter(0)  ROOT b = s32[] parameter(1) }
     short { x = s32[<=8] parameter(0)  n = s32[] get-dimension-size(x), dimensions={0}
             five = s32[] constant(5)  ROOT p = pred[] compare(n, five), direction=LT }
     grow { x = s32[<=8] parameter(0)  both = s32[<=16] concatenate(x, x), dimensions={0}
@@ -40,6 +41,7 @@ TEST_CASE("padding reaches no result") {
   CHECK(Show("x = s32[<=8] parameter(0)  ten = s32[] constant(10)  ROOT r = s32[] reduce(x, ten), "
              "dimensions={0}, to_apply=plus",
              {Literal::Vector<int32_t>({1, 2})}) == Ints({}, {13}));
+  CHECK(of("s32[] reduce(x, zero), dimensions={0,1}, to_apply=last") == Ints({}, {4}));
   CHECK(of("s32[<=4,<=4] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={1}") ==
         Ints({2, 2}, {14, 31, 31, 77}));
   CHECK(of("s32[<=4,<=5] sort(x), dimensions={1}, to_apply=less") ==

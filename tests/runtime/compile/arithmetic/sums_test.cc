@@ -1,5 +1,7 @@
 // Long sums of one number, for which the errors of a sum in order all lean the same way.
 
+#include <absl/strings/str_replace.h>
+
 #include <cmath>
 #include <random>
 
@@ -71,6 +73,104 @@ TEST_CASE("the error of a sum does not grow with its length") {
   const int initial = entry.find("five") == std::string::npos ? 0 : 5;
   CHECK(WorstError({got.back()}, {static_cast<long double>(tenth.AsDouble()) * terms + initial}) <
         Allowed(type));
+}
+
+TEST_CASE("the error of any reducer that adds does not grow with its length") {
+  const ElementType type = GENERATE(kF32, kF64, kBF16);
+  const bool reversed = GENERATE(false, true);
+  CAPTURE(Name(type), reversed);
+  const Literal tenths = Floats(type, {20011}, Doubles(20011, 0.1));
+  const std::vector<Literal> got =
+      RunEntry(Cat(R"(
+      zero = $[] constant(0)
+      a = $[] reduce(x, zero), dimensions={0}, to_apply=disguised
+      b = $[] reduce(x, zero), dimensions={0}, to_apply=through_f64
+      c = ($[], $[]) reduce(x, x, zero, zero), dimensions={0}, to_apply=sum_and_choice
+      sum = $[] get-tuple-element(c), index=0
+      d = $[20011] reduce-window(x, zero), window={size=20011 pad=)",
+                   reversed ? "0_20010" : "20010_0", R"(}, to_apply=disguised
+      ROOT r = ($[], $[], $[], $[20011]) tuple(a, b, sum, d))"),
+               {tenths}, R"(
+      disguised { a = $[] parameter(0)  b = $[] parameter(1)  n = $[] negate(b)  ROOT s = $[] subtract(a, n) }
+      through_f64 {
+        a = $[] parameter(0)  b = $[] parameter(1)  c = f64[] convert(a)  d = f64[] convert(b)
+        e = f64[] add(c, d)  ROOT s = $[] convert(e) }
+      sum_and_choice {
+        a = $[] parameter(0)  b = $[] parameter(1)  c = $[] parameter(2)  d = $[] parameter(3)
+        sum = $[] add(a, c)  more = pred[] compare(b, d), direction=GT  best = $[] select(more, b, d)
+        ROOT r = ($[], $[]) tuple(sum, best) })");
+  const long double tenth = tenths.AsDouble();
+  CHECK(WorstError({got[0].AsDouble(), got[1].AsDouble(), got[2].AsDouble()},
+                   std::vector(3, tenth * 20011)) < Allowed(type));
+  std::vector<long double> prefixes;
+  for (int k = 0; k < 20011; ++k) prefixes.push_back(tenth * (reversed ? 20011 - k : k + 1));
+  CHECK(WorstError(ValuesOf(got[3]), prefixes) < Allowed(type));
+}
+
+TEST_CASE("a reducer that rounds but does not commute keeps the order of its terms") {
+  // Each term is the function v -> x v + y, and the reducer composes two of them.
+  Doubles x, y, want(3);
+  std::mt19937 random(5);
+  for (int k = 0; k < 7 * 3 * 43; ++k) {
+    x.push_back(random() % 2 == 0 ? 1 : -1);
+    y.push_back(static_cast<double>(random() % 9));
+    want[k / 43 % 3] = x[k] * want[k / 43 % 3] + y[k];
+  }
+  const std::vector<Literal> got =
+      RunEntry(R"(
+      one = f32[] constant(1)  zero = f32[] constant(0)
+      ROOT r = (f32[3], f32[3]) reduce(x, y, one, zero), dimensions={0,2}, to_apply=compose)",
+               {Floats(kF32, {7, 3, 43}, x), Floats(kF32, {7, 3, 43}, y)}, R"(compose {
+      a = f32[] parameter(0)  b = f32[] parameter(1)  c = f32[] parameter(2)  d = f32[] parameter(3)
+      slope = f32[] multiply(a, c)  scaled = f32[] multiply(b, c)  offset = f32[] add(scaled, d)
+      ROOT r = (f32[], f32[]) tuple(slope, offset) })");
+  CHECK(ValuesOf(got[1]) == want);
+}
+
+TEST_CASE("a sum that is computed again in a branch or behind a barrier has the same bits") {
+  const auto [rows, terms] =
+      GENERATE(table<int, int>({{64, 3}, {64, 8}, {37, 19}, {16, 100}, {9, 1500}}));
+  const std::string sum = GENERATE("reduce(@, zero), dimensions={1}, to_apply=plus",
+                                   "dot(@, @), lhs_batch_dims={0}, rhs_batch_dims={0}, "
+                                   "lhs_contracting_dims={1}, rhs_contracting_dims={1}");
+  std::mt19937 random(terms);
+  Doubles x(static_cast<size_t>(rows) * terms);
+  for (double& value : x) value = std::normal_distribution()(random);
+  // The sums are taken of a transposed array, of one in memory, and inside a larger kernel.
+  const auto text = [&, rows = rows, terms = terms](const std::string& instructions) {
+    return absl::StrReplaceAll(instructions, {{"ROWS", Cat(rows)},
+                                              {"TERMS", Cat(terms)},
+                                              {"SUM(a)", absl::StrReplaceAll(sum, {{"@", "a"}})},
+                                              {"SUM(b)", absl::StrReplaceAll(sum, {{"@", "b"}})}});
+  };
+  const std::vector<Literal> got =
+      RunEntry(text(R"(
+      zero = f32[] constant(0)
+      a = f32[ROWS,TERMS] transpose(x), dimensions={1,0}
+      first = f32[ROWS] SUM(a)
+      again = f32[TERMS,ROWS] opt-barrier(x)
+      other = f32[ROWS,TERMS] transpose(again), dimensions={1,0}
+      b = f32[ROWS,TERMS] opt-barrier(other)
+      second = f32[ROWS] SUM(b)
+      third = f32[ROWS,40] conditional(y, b), branch_computations={branch}
+      ROOT r = (f32[ROWS], f32[ROWS], f32[ROWS,40]) tuple(first, second, third))"),
+               {Floats(kF32, {terms, rows}, x), Literal::Scalar<int32_t>(0)}, text(R"(branch {
+      a = f32[ROWS,TERMS] parameter(0)  zero = f32[] constant(0)
+      sums = f32[ROWS] SUM(a)
+      ROOT r = f32[ROWS,40] broadcast(sums), dimensions={0} })"));
+  CHECK(got[0] == got[1]);
+  Doubles third;
+  for (int row = 0; row < rows; ++row) third.push_back(got[2].AsDouble(row * 40));
+  CHECK(FirstDifference(third, ValuesOf(got[0])) == "");
+}
+
+TEST_CASE("a scatter leaves alone what it does not update") {
+  const Literal table = Literal::Vector<float>({1e-40, -0.0, 0});
+  const Literal got = RunEntry(R"(
+      one = f32[] constant(1)  ones = f32[300] broadcast(one), dimensions={}
+      ROOT r = f32[3] scatter(x, y, ones), update_window_dims={}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=plus)",
+                               {table, Literal::Vector<int32_t>(std::vector<int32_t>(300, 2))})[0];
+  CHECK(got == Literal::Vector<float>({1e-40, -0.0, 300}));
 }
 
 TEST_CASE("the error of a scatter does not grow with the updates that meet") {
