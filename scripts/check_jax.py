@@ -38,14 +38,14 @@ def as_array(leaf: jax.Array) -> np.ndarray:
     return np.asarray(jax.random.key_data(leaf) if is_key else leaf)
 
 
-def export(case: jax_cases.Case) -> tuple[str, list[np.ndarray], list[np.ndarray]]:
-    """Returns the module's text, its inputs and XLA's results."""
+def export(case: jax_cases.Case) -> tuple[str, list[np.ndarray], list[np.ndarray]] | None:
+    """Returns the module's text, its inputs and XLA's results, or None if it is not supported."""
     with case.context():
         arguments = case.arguments()
         jitted = jax.jit(case.function, keep_unused=True)
         text = jitted.lower(*arguments).as_text("hlo")
         if NOT_SUPPORTED.search(text):
-            return text, [], []
+            return None
         inputs = [as_array(jax.numpy.asarray(leaf)) for leaf in jax.tree.leaves(arguments)]
         return text, inputs, [as_array(leaf) for leaf in jax.tree.leaves(jitted(*arguments))]
 
@@ -111,16 +111,16 @@ def main() -> int:
             if not any(fnmatch.fnmatch(case.name, pattern) for pattern in options.only):
                 continue
             try:
-                text, inputs, wanted = export(case)
+                exported = export(case)
             except Exception as error:
                 print(f"JAX cannot run {case.name}: {str(error).splitlines()[0][:100]}")
                 tally["that JAX cannot run"] += 1
                 continue
-            if NOT_SUPPORTED.search(text):
+            if exported is None:
                 tally["not supported"] += 1
                 continue
             command = [options.chorus, "run", *flags]
-            runs[case.name] = runner.submit(failure, command, text, inputs, wanted)
+            runs[case.name] = runner.submit(failure, command, *exported)
             if len(runs) % 500 == 0:
                 jax.clear_caches()
     for name, run in runs.items():

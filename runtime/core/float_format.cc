@@ -36,6 +36,8 @@ FloatFormat FormatOf(ElementType type) {
   }
 }
 
+double Epsilon(ElementType type) { return std::ldexp(1.0, -FormatOf(type).mantissa_bits); }
+
 double Decode(const FloatFormat& format, uint64_t bits) {
   const auto ones = [](int count) { return (uint64_t{1} << count) - 1; };
   const int width = format.exponent_bits + format.mantissa_bits;

@@ -19,6 +19,8 @@ struct FloatFormat {
 
 /// The format of a type for which IsFloat() holds.
 FloatFormat FormatOf(ElementType type);
+/// The distance from 1 to the next larger value of such a type.
+double Epsilon(ElementType type);
 
 /// The exact value of an element that is in the low bits of `bits`.
 double Decode(const FloatFormat& format, uint64_t bits);

@@ -15,8 +15,9 @@ std::string FormatBytes(int64_t bytes);
 /// The shape of what `range` first holds, or "scratch".
 std::string ContentsOf(const LiveRange& range);
 
-inline int64_t RoundUp(int64_t size, int64_t alignment) {
-  return (size + alignment - 1) & -alignment;
+/// The first multiple of `alignment` from `bytes` on. The packer's usual 1 costs no division.
+inline int64_t RoundUp(int64_t bytes, int64_t alignment) {
+  return alignment == 1 ? bytes : (bytes + alignment - 1) / alignment * alignment;
 }
 
 /// All the work of `budget` for so many blocks.

@@ -4,6 +4,8 @@
 #include <bit>
 #include <numeric>
 
+#include "chorus/runtime/plan/internal.h"
+
 namespace chorus::plan {
 
 Sections Sections::Of(std::span<const Block> blocks) {
@@ -91,10 +93,10 @@ int64_t Occupancy::Find(const Block& block, Fit fit, int64_t from) {
         if (taken_[node]) watch(nodes_[node].always);
       });
 
-  int64_t offset = AlignUp(from, block.alignment), best = -1, best_gap = INT64_MAX;
+  int64_t offset = RoundUp(from, block.alignment), best = -1, best_gap = INT64_MAX;
   if (fit == Fit::kOnTop) {
     for (const Cursor& cursor : cursors_) offset = std::max(offset, (cursor.end - 1)->end);
-    return AlignUp(offset, block.alignment);
+    return RoundUp(offset, block.alignment);
   }
   while (true) {
     // Each list in turn pushes the offset past what is in the way, until none does.
@@ -104,7 +106,7 @@ int64_t Occupancy::Find(const Block& block, Fit fit, int64_t from) {
       auto& [at, end] = cursors_[i];
       const Range* const first = at;
       for (; at != end && at->start < offset + block.size; ++at)
-        offset = AlignUp(std::max(offset, at->end), block.alignment);
+        offset = RoundUp(std::max(offset, at->end), block.alignment);
       work_ += 3 + (at - first);
       if (at == end) {
         cursors_[i] = cursors_.back();

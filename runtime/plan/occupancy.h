@@ -8,11 +8,6 @@
 
 namespace chorus::plan {
 
-/// The first multiple of `alignment` from `offset` on.
-inline int64_t AlignUp(int64_t offset, int64_t alignment) {
-  return alignment == 1 ? offset : (offset + alignment - 1) / alignment * alignment;
-}
-
 /// Blocks whose times are renumbered from 0, as densely as keeps the same pairs overlapping.
 struct Sections {
   std::vector<Block> blocks;

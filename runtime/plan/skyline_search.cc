@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "chorus/runtime/plan/internal.h"
+
 namespace chorus::plan {
 namespace {
 
@@ -20,7 +22,7 @@ SkylineSearch::SkylineSearch(const Sections& sections, uint64_t seed)
   for (const Block& block : sections.blocks) grain_ = std::gcd(grain_, block.alignment);
   Sections padded = sections;
   for (Block& block : padded.blocks) {
-    const int64_t size = std::exchange(block.size, AlignUp(block.size, grain_));
+    const int64_t size = std::exchange(block.size, RoundUp(block.size, grain_));
     items_.push_back({.lower = static_cast<int>(block.lower),
                       .upper = static_cast<int>(block.upper),
                       .size = block.size,
@@ -47,7 +49,7 @@ void SkylineSearch::Prioritize() {
 
 bool SkylineSearch::Fit(int64_t capacity, int64_t work, std::vector<int64_t>& offsets) {
   capacity_ = capacity;
-  padded_capacity_ = AlignUp(capacity, grain_);
+  padded_capacity_ = RoundUp(capacity, grain_);
   limit_ = work_ + work;
   Prioritize();
   const bool fits = SolveEach(0, static_cast<int>(items_.size()));
@@ -196,7 +198,7 @@ void SkylineSearch::Place(int index, const Stretch& stretch) {
   for (int i = stretch.first; i < stretch.last && items_[i].lower < item.upper; ++i) {
     Item& other = items_[i];
     if (!other.placed && other.upper > item.lower && other.low < top)
-      Set(other.low, AlignUp(top, other.alignment));
+      Set(other.low, RoundUp(top, other.alignment));
   }
 }
 

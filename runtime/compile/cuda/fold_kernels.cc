@@ -44,7 +44,7 @@ Values AccumulateStep(const Instruction& fold, const FoldAlgebra& algebra, Emitt
   Addressing& addressing = emitter.addressing();
   Values term;
   Value exists;
-  for (size_t i = 0; i < (algebra.is_product() ? 2 : algebra.arity()); ++i) {
+  for (int i = 0; i < algebra.term_size(); ++i) {
     const auto element = addressing.Guard(MapOperand(addressing.atoms(), fold, i, index, inner),
                                           fold.operand(i)->shape().dims(), {});
     if (!element) return partial;

@@ -17,6 +17,8 @@ class FoldAlgebra {
   explicit FoldAlgebra(const hlo::Instruction& fold);
 
   size_t arity() const { return types_.size(); }
+  /// How many of the fold's first operands each give a value to a term.
+  int term_size() const { return is_product() ? 2 : static_cast<int>(arity()); }
   bool is_product() const { return reducer_ == nullptr; }
   bool is_float_sum() const { return simple_ == hlo::Opcode::kAdd && IsFloat(types_[0]); }
   Type register_type(size_t array) const;

@@ -66,7 +66,7 @@ Values Emitter::Fold(const Instruction& fold, const Place& place,
 Values Emitter::ReduceOrContract(const Instruction& fold, const Place& place) {
   return Fold(fold, place, [&](const FoldAlgebra& algebra, const Place& inner) {
     Contribution term;
-    for (int i = 0; i < (algebra.is_product() ? 2 : static_cast<int>(algebra.arity())); ++i) {
+    for (int i = 0; i < algebra.term_size(); ++i) {
       const Contribution element = Operand(fold, i, {place.index, inner.mask}, inner.index);
       if (element.values.empty()) return Contribution();
       term.values.push_back(algebra.Widen(element.values[0], i));

@@ -11,8 +11,8 @@ constexpr int64_t kMaxTerms = 64;
 
 // The steps in each outermost block, or zero if the loop needs no blocks.
 int64_t BlockTrips(const SumLoop& loop) {
-  if (loop.trips <= std::max<int64_t>(kMaxTerms / loop.terms_per_step, 1)) return 0;
   int64_t block = std::max<int64_t>(kMaxTerms / loop.terms_per_step, 1);
+  if (loop.trips <= block) return 0;
   while (block * kMaxTerms < loop.trips) block *= kMaxTerms;
   return block;
 }

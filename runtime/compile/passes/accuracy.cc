@@ -3,8 +3,8 @@
 #include <absl/strings/numbers.h>
 
 #include <algorithm>
-#include <cmath>
 
+#include "chorus/runtime/core/float_format.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/hlo/scanner.h"
 
@@ -30,11 +30,6 @@ constexpr std::string_view kAlgorithmsWithinF32[] = {"unset",
                                                      "dot_f32_f32_f32"};
 
 enum class Need : uint8_t { kNothing, kF64, kImpossible };
-
-double Epsilon(ElementType type) {
-  using enum ElementType;
-  return std::ldexp(1.0, type == kF64 ? -52 : type == kF32 ? -23 : type == kF16 ? -10 : -7);
-}
 
 // From `{mode=highest}` or `{tolerance={atol=0,rtol=1e-06,ulps=2}}`.
 Need NeedOfAccuracy(std::string_view text, ElementType type) {
@@ -87,11 +82,8 @@ std::string WhyNotAccurate(const hlo::Instruction& instruction) {
 Op WithRequestedAccuracy(Op instruction) {
   const ElementType type = instruction->shape().type();
   if (!IsFloat(type) || NeedOf(*instruction) != Need::kF64) return instruction;
-  Ops operands = instruction->operands();
-  for (Op& operand : operands) operand = ConvertTo(operand, ElementType::kF64);
-  const Op wide = instruction->parent()->AddClone(*instruction, operands);
-  wide->set_shape(instruction->shape().WithType(ElementType::kF64));
-  return ConvertTo(wide, type);
+  return ConvertTo(CloneWithTypes(instruction, [](ElementType) { return ElementType::kF64; }),
+                   type);
 }
 
 }  // namespace chorus::compile

@@ -48,6 +48,18 @@ Dims InversePermutation(const Dims& permutation) {
   return inverse;
 }
 
+Dims MajorToMinor(const Shape& shape) {
+  const Dims order = shape.minor_to_major();
+  return {order.rbegin(), order.rend()};
+}
+
+Shape AsStored(const Shape& shape) {
+  if (shape.is_row_major()) return shape;
+  Dims dims;
+  for (const int64_t d : MajorToMinor(shape)) dims.push_back(shape.dim(d));
+  return Shape(shape.type(), dims).WithMemorySpace(shape.memory_space());
+}
+
 Op ScalarBits(Computation& computation, ElementType type, uint64_t bits) {
   const auto bytes = std::as_bytes(std::span(&bits, 1)).first(std::min(HostByteWidth(type), 8));
   return computation.AddConstant({Shape(type), HostBuffer::CopyOf(bytes).value_or(HostBuffer())});
@@ -256,6 +268,25 @@ Op ApplyToArrays(const Computation& scalars, const Ops& arguments) {
 Op MapLeaves(Op value, absl::FunctionRef<Op(Op, int64_t)> change) {
   int64_t next = 0;
   return MapLeavesFrom(value, next, change);
+}
+
+Op ConvertLeaves(Op value, const Shape& shape) {
+  const std::vector<Shape> leaves = shape.Leaves();
+  return MapLeaves(value, [&](Op leaf, int64_t k) { return ConvertTo(leaf, leaves[k].type()); });
+}
+
+Shape WithTypes(const Shape& shape, absl::FunctionRef<ElementType(ElementType)> change) {
+  std::vector<Shape> leaves = shape.Leaves();
+  for (Shape& leaf : leaves) leaf = leaf.WithType(change(leaf.type()));
+  return shape.WithLeaves(leaves);
+}
+
+Op CloneWithTypes(Op instruction, absl::FunctionRef<ElementType(ElementType)> change) {
+  Ops operands = instruction->operands();
+  for (Op& operand : operands) operand = ConvertTo(operand, change(operand->shape().type()));
+  const Op clone = instruction->parent()->AddClone(*instruction, operands);
+  clone->set_shape(WithTypes(instruction->shape(), change));
+  return clone;
 }
 
 void Replace(Op old, Op replacement) { old->parent()->Replace(old, replacement); }

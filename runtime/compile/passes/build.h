@@ -17,6 +17,9 @@ using Ops = std::vector<Op>;
 hlo::Dims Sequence(int64_t count, int64_t first = 0);
 int64_t Product(std::span<const int64_t> dims);
 hlo::Dims InversePermutation(const hlo::Dims& permutation);
+hlo::Dims MajorToMinor(const Shape& shape);
+/// The row-major array that has the same bytes.
+Shape AsStored(const Shape& shape);
 
 Op Scalar(hlo::Computation& computation, ElementType type, double value);
 Op ScalarBits(hlo::Computation& computation, ElementType type, uint64_t bits);
@@ -61,6 +64,12 @@ Ops CountedLoop(int64_t count, const Ops& state, absl::FunctionRef<Ops(Op, const
 Op ApplyToArrays(const hlo::Computation& scalars, const Ops& arguments);
 /// `value` with each leaf replaced by `change(leaf, number)`.
 Op MapLeaves(Op value, absl::FunctionRef<Op(Op, int64_t)> change);
+/// `value` with each leaf converted to the type that it has in `shape`.
+Op ConvertLeaves(Op value, const Shape& shape);
+/// `shape` with `change` applied to the type of each leaf.
+Shape WithTypes(const Shape& shape, absl::FunctionRef<ElementType(ElementType)> change);
+/// A clone whose converted operands and result have the changed types. It keeps its callees.
+Op CloneWithTypes(Op instruction, absl::FunctionRef<ElementType(ElementType)> change);
 /// Replaces `old`, also if it has a side effect, which `replacement` takes over.
 void Replace(Op old, Op replacement);
 

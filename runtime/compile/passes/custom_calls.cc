@@ -52,19 +52,6 @@ std::optional<std::vector<Shape>> RequestedLeaves(const Instruction& call) {
   return Shape::Tuple(*shapes).Leaves();
 }
 
-Dims MajorToMinor(const Shape& shape) {
-  const Dims order = shape.minor_to_major();
-  return {order.rbegin(), order.rend()};
-}
-
-// The row-major array that has the same bytes.
-Shape AsStored(const Shape& shape) {
-  if (shape.is_row_major()) return shape;
-  Dims dims;
-  for (const int64_t d : MajorToMinor(shape)) dims.push_back(shape.dim(d));
-  return Shape(shape.type(), dims).WithMemorySpace(shape.memory_space());
-}
-
 // The call itself is changed, so that it keeps its place among side effects.
 void TransposeArrays(Op call, const std::vector<Shape>& leaves) {
   size_t next = 0;

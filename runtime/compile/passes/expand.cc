@@ -35,25 +35,18 @@ Computation* WidenComputation(const Computation& original) {
 
 // The same instruction on whole bytes, between conversions.
 Op Widen(Op instruction) {
-  Ops operands;
-  for (const Op operand : instruction->operands()) {
-    operands.push_back(ConvertTo(operand, Widened(operand->shape().type())));
-  }
-  const std::vector<Shape> leaves = instruction->shape().Leaves();
-  std::vector<Shape> wide_leaves;
-  for (const Shape& leaf : leaves) wide_leaves.push_back(leaf.WithType(Widened(leaf.type())));
-  const Op wide = instruction->parent()->AddClone(*instruction, operands);
-  wide->set_shape(instruction->shape().WithLeaves(wide_leaves));
+  const Op wide = CloneWithTypes(instruction, Widened);
   if (!wide->callees().empty()) {
     Computation& callee = *wide->callee();
     if (hlo::IsCollective(wide->opcode()) &&
         SimpleReducer(callee)) {  // Sums and products wrap in the conversion back.
-      wide->set_callees({Reducer(*callee.parent(), *SimpleReducer(callee), wide_leaves[0].type())});
+      const ElementType type = wide->shape().Leaves()[0].type();
+      wide->set_callees({Reducer(*callee.parent(), *SimpleReducer(callee), type)});
     } else {
       wide->set_callees({WidenComputation(callee)});
     }
   }
-  return MapLeaves(wide, [&](Op leaf, int64_t k) { return ConvertTo(leaf, leaves[k].type()); });
+  return ConvertLeaves(wide, instruction->shape());
 }
 
 // Literals have a byte per element, which is not how a device holds these.

@@ -25,13 +25,8 @@ Op ExpandBitcast(Op bitcast) {
       BitWidth(from.type()) != BitWidth(to.type())) {
     return bitcast;
   }
-  hlo::Dims from_order = from.minor_to_major(), to_order = to.minor_to_major();
-  std::ranges::reverse(from_order);
-  std::ranges::reverse(to_order);
-  hlo::Dims stored;
-  for (const int64_t d : to_order) stored.push_back(to.dim(d));
-  return Transpose(BitcastTo(Reshape(Transpose(input, from_order), stored), to.type()),
-                   InversePermutation(to_order));
+  const Op stored = Reshape(Transpose(input, MajorToMinor(from)), AsStored(to).dims());
+  return Transpose(BitcastTo(stored, to.type()), InversePermutation(MajorToMinor(to)));
 }
 
 // What depends on the layouts and memory spaces of its operands, as they were written.

@@ -6,6 +6,7 @@
 #include "chorus/runtime/compile/passes/expansions.h"
 #include "chorus/runtime/compile/passes/factorizations.h"
 #include "chorus/runtime/compile/passes/matrices.h"
+#include "chorus/runtime/compile/passes/patterns.h"
 #include "chorus/runtime/compile/passes/text_attributes.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/hlo/scanner.h"
@@ -144,12 +145,6 @@ Ops CallBackend(Factorization kind, const Ops& operands, const std::vector<Dims>
   Ops elements;
   for (size_t i = 0; i < shapes.size(); ++i) elements.push_back(Element(call, i));
   return elements;
-}
-
-bool IsResultUsed(const Instruction& call, int64_t index) {
-  return call.is_root() || std::ranges::any_of(call.uses(), [&](const hlo::Use& use) {
-           return use.user->opcode() != kGetTupleElement || use.user->tuple_index() == index;
-         });
 }
 
 Ops QrByBackend(Op a) {

@@ -98,16 +98,10 @@ Op LowerWithWideSums(Op collective, int64_t size) {
       SimpleReducer(*collective->callee()) != kAdd) {
     return Lower(collective, size);
   }
-  Ops operands = collective->operands();
-  for (Op& operand : operands) operand = ConvertTo(operand, ElementType::kF32);
-  std::vector<Shape> leaves = collective->shape().Leaves();
-  for (Shape& leaf : leaves) leaf = leaf.WithType(ElementType::kF32);
-  const Op wide = collective->parent()->AddClone(*collective, operands);
-  wide->set_shape(collective->shape().WithLeaves(leaves));
+  const Op wide = CloneWithTypes(collective, [](ElementType) { return ElementType::kF32; });
   wide->set_callees({Reducer(*wide->parent()->parent(), kAdd, ElementType::kF32)});
   const Op lowered = Lower(wide, size);
-  if (lowered == nullptr) return nullptr;
-  return MapLeaves(lowered, [&](Op leaf, int64_t) { return ConvertTo(leaf, type); });
+  return lowered == nullptr ? nullptr : ConvertLeaves(lowered, collective->shape());
 }
 
 // In a partitioned module, which has one of XLA's replicas, a collective that counts in those joins

@@ -94,11 +94,7 @@ class Numbering {
     const Op state = control->while_body()->parameter(0), next = control->while_body()->root();
     Numbers numbers = Fresh(state);
     for (int i = 0; next->opcode() == kTuple && i < next->operand_count(); ++i) {
-      const Op element = next->operand(i);
-      if (element->opcode() == kGetTupleElement && element->operand(0) == state &&
-          element->tuple_index() == i) {
-        numbers[i] = Of(control->operand(0))[i];
-      }
+      if (IsElementOf(*next->operand(i), *state, i)) numbers[i] = Of(control->operand(0))[i];
     }
     Of(state) = Of(control->while_condition()->parameter(0)) = numbers;
   }

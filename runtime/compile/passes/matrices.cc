@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "chorus/runtime/core/float_format.h"
+
 namespace chorus::compile {
 namespace {
 
@@ -291,7 +293,7 @@ Ops SolveTridiagonal(Op below, Op diagonal, Op above, Op b, bool perturbs) {
   const Op first_zero = Reduce(kMinimum, Where(Test(kEq, u[0], 0), numbers, none), none, {1});
   if (perturbs) {
     const Op entries = Concatenate({u[0], u[1], u[2]}, 1);
-    const double epsilon = b->shape().type() == ElementType::kF64 ? 0x1p-52 : 0x1p-23;
+    const double epsilon = Epsilon(b->shape().type());
     const Op least = PerBatch(Largest(Multiply(entries, Like(entries, epsilon)), {1}), u[0]);
     u[0] = WithSignOf(u[0], Binary(kMaximum, Unary(kAbs, u[0]), least));
   }

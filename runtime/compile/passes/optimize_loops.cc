@@ -70,8 +70,7 @@ class LoopEditor {
 
  private:
   bool IsInvariant(size_t i) const {
-    return next_[i]->opcode() == kGetTupleElement && next_[i]->operand(0) == body_.parameter(0) &&
-           next_[i]->tuple_index() == static_cast<int64_t>(i);
+    return IsElementOf(*next_[i], *body_.parameter(0), static_cast<int64_t>(i));
   }
 
   static bool IsFreeToRepeat(Op x) {

@@ -85,6 +85,17 @@ const Instruction& SkipReshapes(const Instruction& instruction) {
   return *source;
 }
 
+bool IsElementOf(const Instruction& instruction, const Instruction& tuple, int64_t index) {
+  return instruction.opcode() == kGetTupleElement && instruction.operand(0) == &tuple &&
+         instruction.tuple_index() == index;
+}
+
+bool IsResultUsed(const Instruction& instruction, int64_t index) {
+  return instruction.is_root() || std::ranges::any_of(instruction.uses(), [&](const hlo::Use& use) {
+           return use.user->opcode() != kGetTupleElement || use.user->tuple_index() == index;
+         });
+}
+
 bool IsScalarComputation(const Computation& computation) {
   return std::ranges::all_of(computation.instructions(), [](const Instruction* instruction) {
     const hlo::Opcode opcode = instruction->opcode();

@@ -1,6 +1,5 @@
 // The reducer of JAX's argmax and argmin, which combines values and their positions.
 
-#include <algorithm>
 #include <cmath>
 
 #include "chorus/runtime/compile/computation_set.h"
@@ -83,11 +82,7 @@ void LetPositionsCommute(Op reduce) {
     return;
   }
   // Of two equal values JAX keeps the later, which shows if they are zeros of different signs.
-  const bool value_is_used =
-      reduce->is_root() || std::ranges::any_of(reduce->users(), [](Op user) {
-        return user->opcode() != kGetTupleElement || user->tuple_index() == 0;
-      });
-  if (value_is_used && IsFloat(reduce->operand(0)->shape().type())) return;
+  if (IsResultUsed(*reduce, 0) && IsFloat(reduce->operand(0)->shape().type())) return;
   ComputationSet known;
   const Computation& own = known.Representative(*reduce->callee());
   for (const Direction better : {Direction::kGt, Direction::kLt}) {

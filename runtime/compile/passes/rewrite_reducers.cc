@@ -3,7 +3,7 @@
 // that way, and argmax should not, for speed.
 
 #include <algorithm>
-#include <unordered_map>
+#include <unordered_set>
 
 #include "chorus/runtime/compile/passes/passes.h"
 #include "chorus/runtime/compile/passes/patterns.h"
@@ -23,11 +23,11 @@ std::vector<Dims> IndependentGroups(const Computation& reducer) {
   const int arity = root->operand_count();
   Dims group_of = Sequence(arity);
   for (int i = 0; i < arity; ++i) {
-    std::unordered_map<Op, bool> seen;
+    std::unordered_set<Op> seen;
     for (Ops pending = {root->operand(i)}; !pending.empty();) {
       const Op x = pending.back();
       pending.pop_back();
-      if (std::exchange(seen[x], true)) continue;
+      if (!seen.insert(x).second) continue;
       pending.insert(pending.end(), x->operands().begin(), x->operands().end());
       if (x->opcode() != kParameter) continue;
       const int64_t from = group_of[x->parameter_number() % arity], to = group_of[i];
@@ -77,16 +77,10 @@ bool Rounds(const Computation& reducer) {
   });
 }
 
-Shape Widened(const Shape& shape) {
-  std::vector<Shape> leaves = shape.Leaves();
-  for (Shape& leaf : leaves) leaf = leaf.WithType(AccumulatorType(leaf.type()));
-  return shape.WithLeaves(leaves);
-}
-
 // The fold with f32 in place of every 16-bit float, unless its reducer looks at bits.
 Op InF32(Op fold) {
   const auto reads_bits = [](Op x) { return x->opcode() == kBitcastConvert; };
-  if (Widened(fold->shape()) == fold->shape() ||
+  if (WithTypes(fold->shape(), AccumulatorType) == fold->shape() ||
       std::ranges::any_of(fold->callee()->instructions(), reads_bits)) {
     return fold;
   }
@@ -95,13 +89,10 @@ Op InF32(Op fold) {
     if (x->opcode() == kConstant) {
       Replace(x, ConvertTo(x, AccumulatorType(x->shape().type())));
     } else {
-      x->set_shape(Widened(x->shape()));
+      x->set_shape(WithTypes(x->shape(), AccumulatorType));
     }
   }
-  Ops operands = fold->operands();
-  for (Op& x : operands) x = ConvertTo(x, AccumulatorType(x->shape().type()));
-  const Op wide = fold->parent()->AddClone(*fold, operands);
-  wide->set_shape(Widened(fold->shape()));
+  const Op wide = CloneWithTypes(fold, AccumulatorType);
   wide->set_callees({&reducer});
   return wide;
 }
@@ -138,9 +129,7 @@ void Rewrite(Op fold) {
   } else if (MatchScan(*result)) {
     result = ScanInBlocks(result);
   }
-  if (result == fold) return;
-  const std::vector<Shape> leaves = fold->shape().Leaves();
-  Replace(fold, MapLeaves(result, [&](Op x, int64_t k) { return ConvertTo(x, leaves[k].type()); }));
+  if (result != fold) Replace(fold, ConvertLeaves(result, fold->shape()));
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "chorus/runtime/core/float_format.h"
 #include "chorus/runtime/core/half.h"
 #include "chorus/runtime/core/status.h"
 
@@ -36,8 +35,6 @@ double Rounded(ElementType type, long double value) {
   if (std::abs(nearest) >= std::ldexp(2.0L, format.bias)) return value < 0 ? -INFINITY : INFINITY;
   return static_cast<double>(nearest);
 }
-
-double Epsilon(ElementType type) { return std::ldexp(1.0, -FormatOf(type).mantissa_bits); }
 
 Literal Floats(ElementType type, std::vector<int64_t> dims, const Doubles& values) {
   if (type == ElementType::kF64) return Literal::Array<double>(dims, values);

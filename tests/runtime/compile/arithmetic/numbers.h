@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "chorus/runtime/core/float_format.h"
 #include "chorus/runtime/core/literal.h"
 
 namespace chorus::testing {
@@ -24,7 +25,6 @@ std::vector<Literal> RunEntry(const std::string& entry, const std::vector<Litera
 
 /// The nearest value of `type`, with ties to even.
 double Rounded(ElementType type, long double value);
-double Epsilon(ElementType type);
 /// Each value is rounded to `type`.
 Literal Floats(ElementType type, std::vector<int64_t> dims, const Doubles& values);
 Doubles ValuesOf(const Literal& array);
