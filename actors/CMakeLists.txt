@@ -1,14 +1,20 @@
 find_path(CHORUS_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 chorus_library(actors
-  SOURCES client.cc client_run.cc configure.cc discovery.cc dlpack.cc future.cc runtime.cc sharding.cc
-          device/device_actor.cc device/dispatcher.cc
-          feeds/feed_actors.cc feeds/infeed.cc feeds/outfeed.cc
+  SOURCES client.cc client_run.cc configure.cc dlpack.cc future.cc runtime.cc sharding.cc
+          device/buffer_table.cc device/command_check.cc device/device.cc device/device_actor.cc
+          device/discovery.cc device/launch.cc device/loader.cc device/local_devices.cc
+          device/scheduler.cc device/task.cc device/transfers.cc
+          feeds/feed_actor.cc feeds/infeed.cc feeds/infeed_runs.cc feeds/outfeed.cc
+          feeds/outfeed_runs.cc
           service/program_library.cc service/service_actor.cc
-          support/caf_support.cc support/fleet.cc support/request.cc support/settings.cc
-          tracker/admission.cc tracker/admit_bytes.cc tracker/admit_handles.cc
-          tracker/admit_launch.cc tracker/admit_transfers.cc tracker/handle_table.cc
-          tracker/loaded_program.cc tracker/report.cc tracker/tracker.cc tracker/tracker_actor.cc
+          support/caf_support.cc support/deleter_thread.cc support/options_check.cc
+          support/runtime_actor.cc support/scheduler.cc support/settings.cc
+          tracker/account.cc tracker/admission.cc tracker/admit_addresses.cc tracker/admit_bytes.cc
+          tracker/admit_execution.cc tracker/admit_handles.cc tracker/admit_management.cc
+          tracker/admit_transfers.cc tracker/handle_table.cc tracker/lease_table.cc
+          tracker/loaded_program.cc tracker/memory_queue.cc tracker/request_table.cc
+          tracker/tracker_actor.cc
   HEADERS client.h discovery.h dlpack.h future.h options.h runtime.h sharding.h
   PUBLIC chorus::messages
   PRIVATE chorus::transfer chorus::host chorus::cuda absl::flat_hash_map absl::flat_hash_set

@@ -1,112 +1,105 @@
 #include "chorus/actors/client.h"
 
-#include <caf/event_based_actor.hpp>
-#include <caf/send.hpp>
-#include <functional>
+#include <atomic>
+#include <exception>
 
-#include "chorus/actors/support/caf_support.h"
+#include "chorus/actors/feeds/feed_actor.h"
+#include "chorus/actors/service/service_actor.h"
 #include "chorus/actors/support/runtime_state.h"
 #include "chorus/runtime/core/status.h"
 
 namespace chorus {
 namespace {
 
-// Fulfils a future exactly once, also if its request is dropped.
+// The runtime's actors fulfil a future themselves, so its answer is always the real one, and comes
+// only when they are through with the caller's memory.
 template <class T>
-class Promise {
+class Promise final : public Reply {
  public:
-  Promise() = default;
-  Promise(const Promise&) = delete;
-  Promise& operator=(const Promise&) = delete;
-  ~Promise() {
+  ~Promise() override {
     if (state_ != nullptr) Set(RuntimeStopped());
   }
 
   Future<T> future() const { return Future<T>(state_); }
-  void Set(absl::StatusOr<T> result) {
-    state_->result = std::move(result);
+  void Send(ReplyValue value) override { Set(std::get<T>(std::move(value))); }
+  void Fail(const absl::Status& error) override { Set(error); }
+
+ private:
+  template <class Result>
+  void Set(Result&& result) {
+    if (state_ == nullptr) return;
+    state_->result = std::forward<Result>(result);
     std::exchange(state_, nullptr)->ready.Set();
   }
 
- private:
   std::shared_ptr<detail::FutureState<T>> state_ = std::make_shared<detail::FutureState<T>>();
 };
 
-struct Errand : InternalMessage {
-  std::function<void(caf::event_based_actor&)> run;
-};
-
-// The actor on whose behalf a client's requests are made. It ends with the client or the service.
-caf::behavior Agent(caf::event_based_actor* self, const caf::actor& service) {
-  self->monitor(service);
-  self->set_down_handler([self](caf::down_msg&) { self->quit(); });
-  self->set_exit_handler([self, watched = service.address()](caf::exit_msg&) {
-    // The service would otherwise keep a record of every client that it ever had.
-    self->demonitor(watched);
-    self->quit();
-  });
-  return {[self](const Errand& errand) { errand.run(*self); }};
-}
-
-template <class T>
-Future<T> Ask(const caf::actor& agent, caf::actor receiver, caf::message request) {
-  auto promise = std::make_shared<Promise<T>>();
-  Future<T> future = promise->future();
-  if (!receiver) {
-    promise->Set(InvalidArgument("the runtime has no such replica"));
-    return future;
-  }
-  caf::anon_send(
-      agent,
-      Errand{{},
-             [promise, receiver = std::move(receiver),
-              request = std::move(request)](caf::event_based_actor& self) mutable {
-               self.request(receiver, caf::infinite, std::move(request))
-                   .then([promise](T& reply) { promise->Set(std::move(reply)); },
-                         [promise](const caf::error& error) { promise->Set(ToStatus(error)); });
-             }});
-  return future;
-}
-
 template <class Actor>
-caf::actor FeedOf(const std::vector<Actor>& feeds, int replica) {
-  return replica >= 0 && replica < std::ssize(feeds) ? caf::actor_cast<caf::actor>(feeds[replica])
-                                                     : nullptr;
+const Actor* FeedOf(const std::vector<Actor>& feeds, int replica) {
+  return replica >= 0 && replica < std::ssize(feeds) ? &feeds[replica] : nullptr;
 }
 
 }  // namespace
 
 struct Client::State {
-  std::shared_ptr<detail::RuntimeState> runtime;
-  caf::actor service = caf::actor_cast<caf::actor>(runtime->endpoints.service);
-  caf::actor agent = runtime->system->spawn(Agent, service);
+  // `Call` is the message that carries a request to `receiver`.
+  template <class Call, class Actor, class Request>
+  Future<typename Request::Reply> Ask(const Actor* receiver, Request request) {
+    auto promise = std::make_shared<Promise<typename Request::Reply>>();
+    Future<typename Request::Reply> future = promise->future();
+    if (runtime->mark.inherited()) {
+      promise->Fail(detail::InheritedRuntime());
+    } else if (receiver == nullptr) {
+      promise->Fail(InvalidArgument("the runtime has no such replica"));
+    } else {
+      if (std::is_same_v<Call, FeedCall> || detail::TypeList<Execute, RunOverFeeds>::kHas<Request>)
+        may_use_feeds.store(true, std::memory_order_relaxed);
+      Post(*receiver, Call{{}, id, std::move(request), std::move(promise)});
+    }
+    return future;
+  }
+
+  const std::shared_ptr<detail::RuntimeState> runtime;
+  const ClientId id = runtime->system->next_actor_id();
+  const int exceptions = std::uncaught_exceptions();
+  std::atomic<bool> may_use_feeds = false;
 };
 
 Client::Client(const Runtime& runtime) : state_(new State{runtime.state_}) {}
 
-Client::~Client() { caf::anon_send_exit(state_->agent, caf::exit_reason::user_shutdown); }
+Client::~Client() {
+  if (state_->runtime->mark.inherited()) return;
+  const Endpoints& endpoints = state_->runtime->endpoints;
+  const ClientEnded ended = {{}, state_->id, std::uncaught_exceptions() > state_->exceptions};
+  Post(endpoints.service, ended);
+  if (!state_->may_use_feeds) return;
+  for (const InfeedActor& infeed : endpoints.infeeds) Post(infeed, ended);
+  for (const OutfeedActor& outfeed : endpoints.outfeeds) Post(outfeed, ended);
+}
+
+int Client::replica_count() const {
+  return static_cast<int>(state_->runtime->endpoints.infeeds.size());
+}
 
 template <class Request>
   requires detail::ServiceRequests::kHas<Request>
 Future<typename Request::Reply> Client::Send(Request request) {
-  return Ask<typename Request::Reply>(state_->agent, state_->service,
-                                      caf::make_message(std::move(request)));
+  return state_->Ask<ServiceCall>(&state_->runtime->endpoints.service, std::move(request));
 }
 
 template <class Request>
   requires detail::InfeedRequests::kHas<Request>
 Future<typename Request::Reply> Client::SendToInfeed(int replica, Request request) {
-  return Ask<typename Request::Reply>(state_->agent,
-                                      FeedOf(state_->runtime->endpoints.infeeds, replica),
-                                      caf::make_message(std::move(request)));
+  return state_->Ask<FeedCall>(FeedOf(state_->runtime->endpoints.infeeds, replica),
+                               std::move(request));
 }
 
 template <class Request>
   requires detail::OutfeedRequests::kHas<Request>
 Future<typename Request::Reply> Client::SendToOutfeed(int replica, Request request) {
-  return Ask<typename Request::Reply>(state_->agent,
-                                      FeedOf(state_->runtime->endpoints.outfeeds, replica),
-                                      caf::make_message(std::move(request)));
+  return state_->Ask<FeedCall>(FeedOf(state_->runtime->endpoints.outfeeds, replica),
+                               std::move(request));
 }
 
 // clang-format off
@@ -119,7 +112,7 @@ SERVICE(ReadShape) SERVICE(WriteBytes) SERVICE(ReadBytes) SERVICE(ReadBytesInto)
 SERVICE(CopyBytes) SERVICE(AllocatePinned) SERVICE(Advise) SERVICE(RunOverFeeds)
 SERVICE(LoadProgram) SERVICE(RegisterKernel) SERVICE(LoadKernel) SERVICE(Unload) SERVICE(Cancel)
 SERVICE(GetStatistics) SERVICE(StartTrace) SERVICE(StopTrace) SERVICE(ResetDevice)
-SERVICE(Shutdown)
+SERVICE(Shutdown) SERVICE(CopyValue) SERVICE(SplitByReplica) SERVICE(JoinByReplica)
 INFEED(Enqueue) INFEED(EnqueueBytes) INFEED(Close) INFEED(Discard)
 OUTFEED(Dequeue) OUTFEED(DequeueInto) OUTFEED(Close) OUTFEED(Discard)
 // clang-format on

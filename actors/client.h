@@ -13,7 +13,8 @@ namespace chorus {
 /// any thread; an actor should send messages instead, since waiting would hold up the scheduler.
 ///
 /// A client owns what it asks for: destroying it releases its handles and programs, and cancels its
-/// work. Wait first for any request that was given the caller's own memory.
+/// work. Its futures still get their answers, so wait for any request that was given the caller's
+/// own memory. In a forked child, every request for the parent's runtime gets FailedPrecondition.
 class Client {
  public:
   explicit Client(const Runtime& runtime);
@@ -44,13 +45,16 @@ class Client {
   /// Uploads `arguments`, executes, and downloads the elements of the result, leaving nothing on
   /// the devices. A `pmap` or `shard_map` export takes and gives its global arrays. Any other
   /// program gets the same arguments on every replica, and gives the results of replica 0.
-  /// The timeout is for the whole call.
+  /// One for fewer replicas than the runtime has runs on the first. The timeout is for the whole
+  /// call.
   absl::StatusOr<std::vector<Literal>> Run(const Program& program,
                                            const std::vector<Literal>& arguments,
                                            const Control& control = {});
 
  private:
   struct State;
+
+  int replica_count() const;
 
   std::unique_ptr<State> state_;
 };

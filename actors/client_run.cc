@@ -2,7 +2,9 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include <algorithm>
 #include <chrono>
+#include <numeric>
 
 #include "chorus/actors/client.h"
 #include "chorus/actors/sharding.h"
@@ -12,12 +14,18 @@ namespace chorus {
 namespace {
 
 // Spends one timeout over several requests.
-class Budget {
+class TimeLimit {
  public:
-  explicit Budget(const Control& control) : control_(control) {}
+  explicit TimeLimit(const Control& control) : control_(control) {}
 
-  Control Left() const {
-    return {control_.timeout - absl::FromChrono(Clock::now() - start_), control_.ticket};
+  template <class Request>
+  absl::StatusOr<typename Request::Reply> Call(Client& client, Request request) const {
+    request.control = control_;
+    request.control.timeout -= absl::FromChrono(Clock::now() - start_);
+    // The service would say that it had passed before the call began.
+    if (request.control.timeout <= absl::ZeroDuration())
+      return DeadlineExceeded("the timeout has passed");
+    return client.Call(std::move(request));
   }
 
  private:
@@ -52,14 +60,13 @@ absl::StatusOr<std::vector<Literal>> PerReplica(const Literal& argument, const S
 }
 
 absl::StatusOr<Literal> Collect(Client& client, const ProgramSignature& signature, Handle result,
-                                const Budget& budget) {
+                                const TimeLimit& limit) {
   const std::vector<Sharding>& shardings = signature.result_shardings;
-  if (shardings.empty()) return client.Call(Download{.handle = result, .control = budget.Left()});
+  if (shardings.empty()) return limit.Call(client, Download{.handle = result});
   std::vector<std::vector<Literal>> blocks(shardings.size());
   for (int replica = 0; replica < signature.replica_count; ++replica) {
-    CHORUS_ASSIGN_OR_RETURN(
-        const Literal value,
-        client.Call(Download{.handle = result, .replica = replica, .control = budget.Left()}));
+    CHORUS_ASSIGN_OR_RETURN(const Literal value,
+                            limit.Call(client, Download{.handle = result, .replica = replica}));
     const std::vector<Literal> leaves = value.Leaves();
     for (size_t i = 0; i < blocks.size(); ++i) blocks[i].push_back(leaves[i]);
   }
@@ -80,7 +87,13 @@ absl::StatusOr<std::vector<Literal>> Client::Run(const Program& program,
     return InvalidArgument(signature.name, " takes ", signature.parameters.size(),
                            " arguments, but got ", arguments.size());
   }
-  const Budget budget(control);
+  const TimeLimit limit(control);
+  // A program for fewer replicas than the runtime has runs on the first ones.
+  std::vector<int> replicas;
+  if (signature.replica_count < replica_count()) {
+    replicas.resize(signature.replica_count);
+    std::iota(replicas.begin(), replicas.end(), 0);
+  }
   std::vector<Handle> handles;
   // Those that were donated are already gone, which Release reports but is not stopped by.
   const absl::Cleanup release = [&] { Send(Release{handles}); };
@@ -90,20 +103,22 @@ absl::StatusOr<std::vector<Literal>> Client::Run(const Program& program,
     absl::StatusOr<std::vector<Literal>> values = PerReplica(arguments[i], parameter, shardings);
     const absl::StatusOr<Handle> handle =
         values.ok()
-            ? Call(Upload{
-                  .values = *std::move(values), .shape = parameter, .control = budget.Left()})
+            ? limit.Call(
+                  *this,
+                  Upload{.values = *std::move(values), .shape = parameter, .replicas = replicas})
             : values.status();
     CHORUS_RETURN_IF_ERROR(WithContext(handle.status(), "argument ", i, " of ", signature.name));
     handles.push_back(*handle);
     if (!shardings.empty()) shardings = shardings.subspan(parameter.leaf_count());
   }
-  CHORUS_ASSIGN_OR_RETURN(const Handles results, Call(Execute{.program = program.id,
-                                                              .arguments = handles,
-                                                              .keep_tuple = true,
-                                                              .reply = ReplyWhen::kDone,
-                                                              .control = budget.Left()}));
+  CHORUS_ASSIGN_OR_RETURN(const Handles results,
+                          limit.Call(*this, Execute{.program = program.id,
+                                                    .arguments = handles,
+                                                    .keep_tuple = true,
+                                                    .reply = ReplyWhen::kDone,
+                                                    .replicas = replicas}));
   handles.push_back(results.handles[0]);
-  CHORUS_ASSIGN_OR_RETURN(const Literal result, Collect(*this, signature, handles.back(), budget));
+  CHORUS_ASSIGN_OR_RETURN(const Literal result, Collect(*this, signature, handles.back(), limit));
   return result.shape().is_tuple() ? result.elements() : std::vector{result};
 }
 

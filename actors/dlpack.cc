@@ -1,9 +1,9 @@
 #include "chorus/actors/dlpack.h"
 
-#include <dlpack/dlpack.h>
-
 #include <cstdlib>
 
+#include "chorus/actors/support/deleter_thread.h"
+#include "chorus/actors/support/dlpack_abi.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/core/strided_copy.h"
 
@@ -11,6 +11,7 @@ namespace chorus {
 namespace {
 
 constexpr uint8_t kBoolCode = 6;  // kDLBool, from DLPack 0.8.
+constexpr DLPackVersion kVersion = {1, 0};
 
 std::optional<uint8_t> CodeOf(ElementType type) {
   if (type == ElementType::kPred) return kBoolCode;
@@ -56,25 +57,18 @@ DLDevice DeviceOf(const ShapedBuffer& buffer) {
   return {kDLCUDA, std::atoi(buffer.device.c_str() + kCuda.size())};
 }
 
-struct Export {
-  std::shared_ptr<void> owner;
-  std::vector<int64_t> dims;
-  std::vector<int64_t> strides;
-  DLManagedTensor managed = {};
-};
-
-}  // namespace
-
-absl::StatusOr<ShapedBuffer> FromDlpack(DLManagedTensor* managed, int replica) {
-  if (managed == nullptr) return InvalidArgument("the DLPack tensor is null");
-  const DLTensor& tensor = managed->dl_tensor;
+absl::StatusOr<ShapedBuffer> Describe(const DLTensor& tensor, int replica) {
   if (tensor.ndim < 0 || tensor.ndim > Shape::kMaxRank)
     return InvalidArgument("the DLPack tensor has rank ", tensor.ndim);
+  if (tensor.ndim > 0 && tensor.shape == nullptr)
+    return InvalidArgument("the DLPack tensor's shape is null");
   CHORUS_ASSIGN_OR_RETURN(const ElementType type, TypeOf(tensor.dtype));
   ShapedBuffer buffer = {.shape = Shape(type, {tensor.shape, tensor.shape + tensor.ndim}),
                          .replica = replica};
   const Shape& shape = buffer.shape;
   CHORUS_RETURN_IF_ERROR(shape.Validate());
+  if (shape.element_count() > 0 && tensor.data == nullptr)
+    return InvalidArgument("the data of the DLPack tensor ", shape.ToString(), " is null");
   const std::vector<int64_t> dense = Strides(shape);
   for (int i = 0; tensor.strides != nullptr && shape.element_count() > 0 && i < shape.rank(); ++i) {
     if (shape.dim(i) > 1 && tensor.strides[i] != dense[i]) {
@@ -85,20 +79,36 @@ absl::StatusOr<ShapedBuffer> FromDlpack(DLManagedTensor* managed, int replica) {
   CHORUS_RETURN_IF_ERROR(Place(tensor.device, buffer));
   buffer.leaves = {DeviceMemory{tensor.data}.Slice(static_cast<int64_t>(tensor.byte_offset),
                                                    shape.device_bytes())};
-  buffer.owner = std::shared_ptr<DLManagedTensor>(managed, [](DLManagedTensor* owned) {
-    if (owned->deleter != nullptr) owned->deleter(owned);
+  return buffer;
+}
+
+template <class Managed>
+absl::StatusOr<ShapedBuffer> Import(Managed* managed, int replica) {
+  CHORUS_ASSIGN_OR_RETURN(ShapedBuffer buffer, Describe(managed->dl_tensor, replica));
+  CHORUS_ASSIGN_OR_RETURN(DeleterThread* const thread, DeleterThread::Get());
+  buffer.owner = std::shared_ptr<Managed>(managed, [thread](Managed* owned) {
+    if (owned->deleter != nullptr) thread->Submit([owned] { owned->deleter(owned); });
   });
   return buffer;
 }
 
-absl::StatusOr<DLManagedTensor*> ToDlpack(const ShapedBuffer& buffer) {
+template <class Managed>
+struct Exported {
+  std::shared_ptr<void> owner;
+  std::vector<int64_t> dims;
+  std::vector<int64_t> strides;
+  Managed managed = {};
+};
+
+template <class Managed>
+absl::StatusOr<Managed*> Export(const ShapedBuffer& buffer) {
   const Shape& shape = buffer.shape;
   if (!shape.is_array() || shape.is_dynamic() || buffer.leaves.size() != 1) {
     return InvalidArgument("DLPack holds one array of static shape, not ", shape.ToString());
   }
   const std::optional<uint8_t> code = CodeOf(shape.type());
   if (!code) return Unimplemented("DLPack has no type for ", Name(shape.type()));
-  auto* exported = new Export{buffer.owner, shape.dims(), Strides(shape)};
+  auto* exported = new Exported<Managed>{buffer.owner, shape.dims(), Strides(shape)};
   DLTensor& tensor = exported->managed.dl_tensor;
   tensor.data = buffer.leaves[0].address;
   tensor.device = DeviceOf(buffer);
@@ -107,10 +117,45 @@ absl::StatusOr<DLManagedTensor*> ToDlpack(const ShapedBuffer& buffer) {
   tensor.shape = exported->dims.data();
   tensor.strides = exported->strides.data();
   exported->managed.manager_ctx = exported;
-  exported->managed.deleter = [](DLManagedTensor* self) {
-    delete static_cast<Export*>(self->manager_ctx);
+  exported->managed.deleter = [](Managed* self) {
+    delete static_cast<Exported<Managed>*>(self->manager_ctx);
   };
   return &exported->managed;
+}
+
+}  // namespace
+
+absl::StatusOr<ShapedBuffer> FromDlpack(DLManagedTensorVersioned* tensor, int replica) {
+  if (tensor == nullptr) return InvalidArgument("the DLPack tensor is null");
+  if (tensor->version.major != kVersion.major) {
+    return Unimplemented("the tensor is of DLPack ", tensor->version.major, ".",
+                         tensor->version.minor, ", but Chorus reads version ", kVersion.major);
+  }
+  CHORUS_ASSIGN_OR_RETURN(ShapedBuffer buffer, Import(tensor, replica));
+  buffer.read_only = (tensor->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
+  return buffer;
+}
+
+absl::StatusOr<ShapedBuffer> FromDlpack(DLManagedTensor* tensor, int replica) {
+  if (tensor == nullptr) return InvalidArgument("the DLPack tensor is null");
+  return Import(tensor, replica);
+}
+
+bool WaitForDlpackDeleters(absl::Duration timeout) { return DeleterThread::Flush(timeout); }
+
+absl::StatusOr<DLManagedTensorVersioned*> ToDlpackVersioned(const ShapedBuffer& buffer) {
+  CHORUS_ASSIGN_OR_RETURN(auto* const tensor, Export<DLManagedTensorVersioned>(buffer));
+  tensor->version = kVersion;
+  if (buffer.read_only) tensor->flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+  return tensor;
+}
+
+absl::StatusOr<DLManagedTensor*> ToDlpack(const ShapedBuffer& buffer) {
+  if (buffer.read_only) {
+    return FailedPrecondition(
+        "the buffer is read-only, which only a versioned tensor can say; use ToDlpackVersioned");
+  }
+  return Export<DLManagedTensor>(buffer);
 }
 
 }  // namespace chorus

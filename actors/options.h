@@ -54,8 +54,8 @@ struct RuntimeOptions {
   int64_t feed_items = 256;
   int64_t feed_bytes = 64 << 20;
 
-  /// Over the whole runtime: with more requests unfinished than the first, acceptance waits for
-  /// the work to end; beyond the second, requests get ResourceExhausted.
+  /// For each client on each replica: with more requests unfinished than the first, acceptance
+  /// waits for the work to end; beyond the second, requests get ResourceExhausted.
   int64_t pace_after_requests = 256;
   int64_t max_unfinished_requests = 4096;
 

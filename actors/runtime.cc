@@ -1,8 +1,8 @@
 #include "chorus/actors/runtime.h"
 
-#include <caf/send.hpp>
-
+#include "chorus/actors/device/local_devices.h"
 #include "chorus/actors/service/service_actor.h"
+#include "chorus/actors/support/options_check.h"
 #include "chorus/actors/support/runtime_state.h"
 #include "chorus/actors/support/settings.h"
 #include "chorus/actors/support/start.h"
@@ -11,19 +11,31 @@
 namespace chorus {
 namespace {
 
+std::shared_ptr<detail::RuntimeState> NewState() {
+  return {new detail::RuntimeState, [](detail::RuntimeState* state) {
+            if (!state->mark.inherited()) delete state;
+          }};
+}
+
 absl::StatusOr<std::unique_ptr<Runtime>> StartIn(std::shared_ptr<detail::RuntimeState> state,
-                                                 RuntimeOptions options, Substitutes substitutes) {
-  CHORUS_RETURN_IF_ERROR(ApplySettings(state->system->config(), options));
-  if (!options.workers.empty()) {
-    if (options.cluster == nullptr)
-      return InvalidArgument("workers need RuntimeOptions::cluster; set it to MakeCluster()");
-    CHORUS_RETURN_IF_ERROR(options.cluster->Start(options, *state));
-    return std::make_unique<Runtime>(std::move(state));
+                                                 RuntimeOptions options, TaskQueueFactory queues) {
+  caf::actor_system& system = *state->system;
+  CHORUS_RETURN_IF_ERROR(ApplySettings(system.config(), options));
+  CHORUS_RETURN_IF_ERROR(Validate(options));
+  const auto threads = std::make_shared<ThreadGroup>(std::move(queues));
+  Cluster::Connections devices;
+  if (options.workers.empty()) {
+    CHORUS_ASSIGN_OR_RETURN(devices.deployment, OpenDevices(system, options, threads));
+  } else if (options.cluster != nullptr) {
+    CHORUS_ASSIGN_OR_RETURN(devices, options.cluster->Connect(system, options, threads));
+  } else {
+    return InvalidArgument("workers need RuntimeOptions::cluster; set it to MakeCluster()");
   }
-  CHORUS_ASSIGN_OR_RETURN(std::shared_ptr<Fleet> fleet,
-                          Fleet::Create(std::move(options), std::move(substitutes)));
-  state->endpoints = SpawnService(*state->system, fleet);
-  state->stop = [fleet] { fleet->Stop(); };
+  state->endpoints = SpawnService(system, options, std::move(devices.deployment));
+  state->stop = [threads, close = std::move(devices.close)] {
+    if (close) close();
+    threads->Stop();
+  };
   return std::make_unique<Runtime>(std::move(state));
 }
 
@@ -31,28 +43,28 @@ absl::StatusOr<std::unique_ptr<Runtime>> StartIn(std::shared_ptr<detail::Runtime
 
 absl::StatusOr<std::unique_ptr<Runtime>> StartWith(caf::actor_system& system,
                                                    RuntimeOptions options,
-                                                   Substitutes substitutes) {
-  auto state = std::make_shared<detail::RuntimeState>();
+                                                   TaskQueueFactory queues) {
+  auto state = NewState();
   state->system = &system;
-  return StartIn(std::move(state), std::move(options), std::move(substitutes));
+  return StartIn(std::move(state), std::move(options), std::move(queues));
 }
 
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Start(caf::actor_system& system,
                                                         RuntimeOptions options) {
-  return StartWith(system, std::move(options), {});
+  return StartWith(system, std::move(options), MakeThreadQueue);
 }
 
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Start(RuntimeOptions options) {
-  auto state = std::make_shared<detail::RuntimeState>();
+  auto state = NewState();
   state->own_config = std::make_unique<caf::actor_system_config>();
-  TuneScheduler(*state->own_config);
-  state->own_system = std::make_unique<caf::actor_system>(*state->own_config);
+  CHORUS_ASSIGN_OR_RETURN(state->own_system, StartActorSystem(*state->own_config));
   state->system = state->own_system.get();
-  return StartIn(std::move(state), std::move(options), {});
+  return StartIn(std::move(state), std::move(options), MakeThreadQueue);
 }
 
 Runtime::~Runtime() {
-  caf::anon_send_exit(state_->endpoints.service, caf::exit_reason::user_shutdown);
+  if (state_->mark.inherited()) return;
+  Dismiss(state_->endpoints.service);
   std::exchange(state_->stop, nullptr)();
 }
 

@@ -21,7 +21,7 @@ namespace chorus {
 /// Unimplemented for a kind of memory that the device lacks.
 struct Upload {
   using Reply = Handle;
-  /// One for all replicas, or one for each.
+  /// One for all of its replicas, or one for each.
   std::vector<Literal> values;
   /// The shape on the device, if it has dynamic dimensions that the values fit within.
   std::optional<Shape> shape;
@@ -33,6 +33,9 @@ struct Upload {
   std::string tag;
   ReplyWhen reply = ReplyWhen::kAccepted;
   Control control;
+  /// Puts the value on these replicas, in the order of `values`. All if neither this nor `replica`
+  /// is set.
+  std::vector<int> replicas;
 };
 
 /// Makes a value of all zeros, whose dynamic dimensions have size 0. Otherwise as Upload.
@@ -41,6 +44,21 @@ struct Allocate {
   Shape shape;
   std::optional<int> replica;
   std::optional<MemoryKind> memory;
+  std::string tag;
+  ReplyWhen reply = ReplyWhen::kAccepted;
+  Control control;
+  std::vector<int> replicas;
+};
+
+/// Answers with a new handle whose value, on each of `replicas`, is one replica's copy of `source`.
+/// Devices in one process copy directly. Otherwise as Upload.
+struct CopyValue {
+  using Reply = Handle;
+  Handle source;
+  /// All if empty.
+  std::vector<int> replicas;
+  /// The lowest replica that has the value, if unset.
+  std::optional<int> from;
   std::string tag;
   ReplyWhen reply = ReplyWhen::kAccepted;
   Control control;
@@ -155,6 +173,22 @@ struct Deconstruct {
   Handle tuple;
 };
 
+/// Answers at once with a new handle for each replica's copy of a value, lowest replica first.
+/// Nothing is copied, and the parts and the whole can be released in any order.
+struct SplitByReplica {
+  using Reply = Handles;
+  Handle handle;
+};
+
+/// The reverse: answers at once with one new handle for values that are on different replicas.
+/// InvalidArgument if there is none, their shapes differ, or two share a replica.
+struct JoinByReplica {
+  using Reply = Handle;
+  std::vector<Handle> handles;
+  /// That of the first handle if empty.
+  std::string tag;
+};
+
 /// Unregisters handles at once; their memory goes when queued work and leases are through with it.
 /// If some are not live the others are still released, and the answer is the first error.
 struct Release {
@@ -178,12 +212,14 @@ struct ShapedBuffer {
   /// stream, with its CUstream on CUDA, and blocks or has that stream wait until the value is
   /// there. Work on the handle waits for it, and fails if it does.
   std::function<absl::Status(void* stream)> await_ready;
+  /// The memory must not be written. A write or a donation then works on a copy.
+  bool read_only = false;
 };
 
 /// Local. Answers at once with a handle for memory that already holds its value. Nothing is copied
 /// and no limit counts it; writes and donations change it in place. An address that is registered
 /// more than once on a device is one buffer, freed once.
-/// InvalidArgument unless there is one buffer, or one for each replica in order, of equal shapes.
+/// InvalidArgument unless the buffers have equal shapes and are in rising order of their replicas.
 struct Register {
   using Reply = Handle;
   std::vector<ShapedBuffer> buffers;
@@ -202,8 +238,10 @@ struct Resolve {
   Handle handle;
   /// All of the value's replicas if unset.
   std::optional<int> replica;
-  /// Also waits for earlier readers, and first unshares the memory. Work that is requested after
-  /// the holder has written sees what it wrote.
+  /// Also waits for earlier readers, and first unshares the memory from other handles and from
+  /// leases for reading. The lease and the handle then stay one memory: work that is requested
+  /// after the holder has written sees what it wrote, and writes through the handle show in the
+  /// lease. Meanwhile whatever else would share that memory gets a copy.
   bool for_writing = false;
   Control control;
 };

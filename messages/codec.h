@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "chorus/messages/local.h"
 #include "chorus/runtime/core/literal.h"
 #include "chorus/runtime/core/status.h"
 
@@ -37,7 +38,7 @@ constexpr int CountFields() {
 template <class T, class Visit>
 void VisitFields(T& value, Visit&& visit) {
   constexpr int kCount = CountFields<std::remove_const_t<T>>();
-  static_assert(kCount <= 10);
+  static_assert(kCount <= 12);
 #define CHORUS_FIELDS(count, ...)    \
   if constexpr (kCount == (count)) { \
     auto& [__VA_ARGS__] = value;     \
@@ -53,11 +54,17 @@ void VisitFields(T& value, Visit&& visit) {
   CHORUS_FIELDS(8, a, b, c, d, e, f, g, h)
   CHORUS_FIELDS(9, a, b, c, d, e, f, g, h, i)
   CHORUS_FIELDS(10, a, b, c, d, e, f, g, h, i, j)
+  CHORUS_FIELDS(11, a, b, c, d, e, f, g, h, i, j, k)
+  CHORUS_FIELDS(12, a, b, c, d, e, f, g, h, i, j, k, l)
 #undef CHORUS_FIELDS
 }
 
 template <class T>
 concept Scalar = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+
+/// A std::vector or an absl::InlinedVector.
+template <class T>
+concept List = requires(T list) { list.emplace_back(); };
 
 class Writer {
  public:
@@ -79,10 +86,17 @@ class Writer {
   void Write(const T& value) {
     VisitFields(value, *this);
   }
-  template <class T>
-  void Write(const std::vector<T>& values) {
+  template <List T>
+  void Write(const T& values) {
     Write(uint64_t{values.size()});
-    for (const T& value : values) Write(value);
+    for (const auto& value : values) Write(value);
+  }
+  template <class T>
+  void Write(const Local<T>& /*value*/) {}
+  template <class T>
+  void Write(const std::shared_ptr<T>& value) {
+    Write(value != nullptr);
+    if (value) Write(*value);
   }
   template <class T>
   void Write(const std::optional<T>& value) {
@@ -175,7 +189,13 @@ class Reader {
     VisitFields(value, *this);
   }
   template <class T>
-  void Read(std::vector<T>& values) {
+  void Read(Local<T>& /*value*/) {}
+  template <class T>
+  void Read(std::shared_ptr<T>& value) {
+    value = Next<bool>() ? std::make_shared<T>(Next<T>()) : nullptr;
+  }
+  template <List T>
+  void Read(T& values) {
     values.clear();
     if (++depth_ > 2 * Shape::kMaxNesting) Refuse("it nests too deeply");
     for (auto count = Next<uint64_t>(); count > 0 && status_.ok(); --count)

@@ -6,13 +6,14 @@
 // value, or an absl::Status. Besides the codes that it lists, any request may get
 //   Cancelled          by Cancel, by its sender's death or by shutdown;
 //   DeadlineExceeded   when its timeout passes;
-//   ResourceExhausted  when too many requests are unfinished;
+//   ResourceExhausted  when too many of its sender's requests are unfinished;
 //   Unavailable        when its device has been lost or the runtime has stopped;
 // and any that names a handle or a program may get
 //   NotFound           if that never existed;
 //   InvalidArgument    if it is gone, or has no buffer on the replica asked for.
 //
-// Requests from one sender to one actor take effect in the order sent. Later releases may add
+// Requests from one sender to one actor take effect in the order sent, except that one that waits
+// for memory is passed by those that have nothing to do with it. Later releases may add
 // fields at the end of a struct, so name the fields that you set.
 
 #include <absl/time/time.h>
@@ -22,7 +23,8 @@
 
 namespace chorus {
 
-/// Names a value on the devices: an array, a token or a tuple, with one copy per replica.
+/// Names a value on the devices: an array, a token or a tuple, with a copy on each of its
+/// replicas, which may be any of them.
 ///
 /// A handle can be used as soon as it is received; work on it waits until its value is defined,
 /// and fails if that failed. It belongs to the actor that asked for it, and is released when that
@@ -34,6 +36,8 @@ struct Handle {
 
 struct Handles {
   std::vector<Handle> handles;
+  /// Where a placed execution ran, by rank, or where each part of a split is. Otherwise empty.
+  std::vector<int> replicas;
 };
 
 /// Names a loaded program. Like a handle, it belongs to the actor that asked for it.
@@ -53,12 +57,15 @@ struct Ticket {
   bool operator==(const Ticket&) const = default;
 };
 
-/// How a request can be stopped. It covers the work as well as the reply: the handles that
-/// stopped work was to write fail with the cause, and its memory comes back.
+/// How urgent a request is, and how it can be stopped. Stopping covers the work as well as the
+/// reply: the handles that the work was to write fail with the cause, and its memory comes back.
 struct Control {
   /// From the request's arrival.
   absl::Duration timeout = absl::InfiniteDuration();
   Ticket ticket;
+  /// Of the work that is ready on a device, the highest goes first, and clients take turns among
+  /// equals. It overtakes nothing that it must follow, and feeds ignore it.
+  int priority = 0;
 };
 
 enum class ReplyWhen : uint8_t {

@@ -18,7 +18,8 @@ namespace chorus {
 ///
 /// A program that takes an item of the wrong shape fails, and that item alone is dropped; its
 /// producer's next request is refused with the same InvalidArgument. If the last program that reads
-/// the feed fails, its producers get that failure in place of waiting.
+/// the feed fails, its producers get that failure in place of waiting. What it leaves is kept for
+/// its owner's next run, and is dropped before anyone else's.
 struct Enqueue {
   using Reply = Done;
   std::vector<Literal> items;
@@ -38,6 +39,7 @@ struct EnqueueBytes {
 
 /// Ends a feed's stream after the items so far; later items start the next stream. At the end, a
 /// run over feeds finishes, while an infeed instruction or a Dequeue gets OutOfRange.
+/// ResourceExhausted if 4,096 ends are already waiting.
 struct Close {
   using Reply = Done;
   Control control;

@@ -45,7 +45,7 @@ struct ReplicaStatistics {
   MemoryStatistics unified_memory;
   MemoryStatistics pinned_memory;
   int64_t staging_bytes = 0;
-  /// On the device's streams.
+  /// Commands that the device has not completed.
   int64_t queued_jobs = 0;
   FeedStatistics infeed;
   FeedStatistics outfeed;
@@ -83,8 +83,9 @@ struct StopTrace {
   using Reply = Trace;
 };
 
-/// Kills a replica's device actor, as a crash would, and answers once it has been restarted. Its
-/// unfinished work and its copies of values are lost; programs and other replicas are not.
+/// Gives a replica a fresh device, and answers once the old one's memory, staging and threads have
+/// been returned, which waits for a kernel that is running. Its unfinished work, its copies of
+/// values and its feeds' items are lost; programs, leases and other replicas are not.
 /// InvalidArgument for an unknown replica; Unavailable if the device cannot be used again.
 struct ResetDevice {
   using Reply = Done;

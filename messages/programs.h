@@ -20,13 +20,16 @@ struct Program {
 };
 
 /// Compiles HLO text for every replica, off the scheduler, and answers when it is ready to run.
-/// InvalidArgument for bad text or another replica count; Unimplemented with all that cannot run;
-/// FailedPrecondition if the runtime was started without a compiler.
+/// InvalidArgument for bad text or more replicas than the runtime has; Unimplemented with all that
+/// cannot run; FailedPrecondition if the runtime was started without a compiler.
 struct LoadProgram {
   using Reply = Program;
   std::string text;
   bool use_cache = true;
   Control control;
+  /// How many replicas to compile for, if the text leaves that open and the code depends on it.
+  /// 0 means all of the runtime's. The signature's `replica_count` tells the outcome.
+  int replica_count = 0;
 };
 
 /// Local. Adds a kernel that later LoadKernel requests and custom calls can name. AlreadyExists.
@@ -58,24 +61,46 @@ struct Unload {
   ProgramId program;
 };
 
-/// Runs a program on every replica, after all executions that reached the service before it.
-/// Answers with a handle for each element of a tuple result, or with one for any other.
+/// What becomes of an argument that a result aliases. Any other argument is only read.
+enum class Donation : uint8_t {
+  /// Its handle is dead, on all of its replicas, once the request is accepted. Its memory is reused
+  /// unless something else shares it.
+  kDonate,
+  /// The program writes to a copy.
+  kKeep,
+  /// It is updated in place, and the answer has its own handle for that result. So a chain of
+  /// executions can be sent without waiting for any answer. It carries a failure as a result would.
+  kUpdate,
+};
+
+/// Runs a program on some replicas, where its arguments must be and its results will be. Answers
+/// with a handle for each element of a tuple result, or with one for any other.
 ///
-/// An argument that a result aliases is donated: its handle is dead once the request is accepted,
-/// and its memory is reused unless something else shares it. A refused request changes nothing.
-/// InvalidArgument for a wrong number or shape of arguments; ResourceExhausted.
+/// Executions that name several replicas, or none, run in the order that they were accepted. One
+/// that is placed on a single replica follows only its sender's earlier executions there, and the
+/// work that its arguments depend on. A refused request changes nothing.
+/// InvalidArgument for a wrong number or shape of arguments, or replicas that do not suit them or
+/// the program; ResourceExhausted.
 struct Execute {
   using Reply = Handles;
   ProgramId program;
   std::vector<Handle> arguments;
   /// Answers with one handle for the whole of a tuple.
   bool keep_tuple = false;
-  /// Copies arguments in place of donating them.
+  /// Makes Donation::kKeep the default.
   bool keep_arguments = false;
   /// For the results.
   std::string tag;
   ReplyWhen reply = ReplyWhen::kAccepted;
   Control control;
+  /// Where to run; all replicas if empty. The program's replica ids and collectives go by the
+  /// positions in this list.
+  std::vector<int> replicas;
+  /// Runs on the one replica, or as many as the program is for, with the fewest unfinished
+  /// executions among those that have the arguments. `replicas` then limits the choice.
+  bool least_busy = false;
+  /// One for each argument, or empty.
+  std::vector<Donation> donations;
 };
 
 /// Runs a program once for each infeed item, as one execution, until the infeed closes.
@@ -98,6 +123,10 @@ struct RunOverFeeds {
   std::string tag;
   ReplyWhen reply = ReplyWhen::kAccepted;
   Control control;
+  /// It uses the feeds of the replicas that it runs on.
+  std::vector<int> replicas;
+  bool least_busy = false;
+  std::vector<Donation> donations;
 };
 
 }  // namespace chorus

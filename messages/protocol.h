@@ -29,9 +29,9 @@ struct Subscribe {
 };
 
 /// Gives handles and programs to another actor, or to the runtime itself if `to` is unset, so that
-/// they outlive their present owner. The sender's unfinished work goes with them, since they may
-/// depend on it. Answers at once. If one of the handles is not live, all of them stay as they were,
-/// but the programs and the work still go.
+/// they outlive their present owner. The sender's accepted work goes with them, since they may
+/// depend on it. Answers without waiting for that work. If one of the handles is not live, all of
+/// them stay as they were, but the programs and the work still go.
 struct HandOver {
   using Reply = Done;
   std::vector<Handle> handles;

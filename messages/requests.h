@@ -23,8 +23,9 @@ struct TypeList {
 using ServiceRequests =
     TypeList<Execute, Release, Await, Upload, Download, Register, Resolve, Deconstruct, Allocate,
              DownloadInto, ReadShape, WriteBytes, ReadBytes, ReadBytesInto, CopyBytes,
-             AllocatePinned, Advise, RunOverFeeds, LoadProgram, RegisterKernel, LoadKernel, Unload,
-             Cancel, GetStatistics, StartTrace, StopTrace, ResetDevice, Shutdown>;
+             AllocatePinned, Advise, CopyValue, SplitByReplica, JoinByReplica, RunOverFeeds,
+             LoadProgram, RegisterKernel, LoadKernel, Unload, Cancel, GetStatistics, StartTrace,
+             StopTrace, ResetDevice, Shutdown>;
 using InfeedRequests = TypeList<Enqueue, EnqueueBytes, Close, Discard>;
 using OutfeedRequests = TypeList<Dequeue, DequeueInto, Close, Discard>;
 

@@ -12,7 +12,7 @@
 
 namespace chorus::detail {
 
-inline constexpr int kProtocolVersion = 1;
+inline constexpr int kProtocolVersion = 2;
 
 template <class T>
 concept Message =

@@ -1,10 +1,12 @@
 #!/usr/bin/env python3
-"""Checks that includes run one way, that heavy libraries stay in their folders, and that the
-runtime has no lock. Run it from the root of the checkout."""
+"""Checks that includes run one way, that heavy libraries stay in their folders, that only
+the device actor can name a device's machinery, that commands are data, and that the runtime has no
+lock. Run it from the root of the checkout."""
 
 import re
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 CORE = {"runtime/core"}
@@ -33,17 +35,55 @@ LIBRARY_HOMES = {
     r"cuda\w*\.h|cublas|cudnn|nccl": {"runtime/cuda", "runtime/compile"},
 }
 
+# No other actor, and no message, may reach these headers, even through another header.
+DEVICE_ACTOR = Path("actors/device")
+MACHINERY = {
+    Path("runtime/device/allocator.h"),
+    Path("runtime/device/buffer.h"),
+    Path("runtime/device/command_queue.h"),
+    Path("runtime/device/executor.h"),
+    Path("runtime/device/stream.h"),
+    Path("runtime/transfer/device_resources.h"),
+    Path("runtime/transfer/stager.h"),
+    Path("runtime/transfer/transferer.h"),
+}
+
+# What a device is sent. A callable that the user supplied is named by the request's field or type.
+COMMANDS = {
+    Path("messages/commands.h"),
+    Path("actors/device/protocol.h"),
+    Path("actors/feeds/transfers.h"),
+    Path("actors/cluster/protocol.h"),
+}
+CLOSURES = re.compile(r"\b(\w*function\w*|AnyInvocable|FunctionRef|packaged_task)\s*<|\(\*\w*\)\s*\(")
+
 LOCKS = re.compile(
     r"\b(\w*mutex\w*|condition_variable\w*|lock_guard|unique_lock|scoped_lock|Mutex\w*|CondVar"
     r"|pthread_(cond|spin|rwlock)\w*|SpinLock|atomic_flag)\b"
 )
 
 
+@cache
+def route_to_machinery(path: Path) -> tuple[Path, ...]:
+    """A chain of includes from `path` to a device's machinery, or nothing if there is none."""
+    if path in MACHINERY:
+        return (path,)
+    for header in map(Path, re.findall(r'^#include "chorus/(.*)"', path.read_text(), re.MULTILINE)):
+        if header.exists() and (rest := route_to_machinery(header)):
+            return (path, *rest)
+    return ()
+
+
 def complaints(path: Path, layer: str) -> Iterator[str]:
+    outsider = layer in ("actors", "messages") and not path.is_relative_to(DEVICE_ACTOR)
+    if outsider and (route := route_to_machinery(path)):
+        yield f"{' -> '.join(map(str, route))}: only {DEVICE_ACTOR} may include a device's machinery"
     for number, line in enumerate(path.read_text().splitlines(), 1):
         code = line.split("//")[0]
         if layer != "runtime/compile" and (lock := LOCKS.search(code)):
             yield f"{path}:{number}: {lock[0]}: state has one owner, so nothing here locks"
+        if path in COMMANDS and CLOSURES.search(code):
+            yield f"{path}:{number}: commands are data, so they hold no closure"
         include = re.match(r'#include ([<"])(.*)[>"]', code)
         if not include:
             continue
@@ -64,6 +104,7 @@ def main() -> int:
         if path.suffix in (".h", ".cc")
         for complaint in complaints(path, layer)
     ]
+    found += [f"{path}: no such file" for path in sorted(MACHINERY | COMMANDS) if not path.exists()]
     for complaint in found:
         print(complaint)
     return 1 if found else 0

@@ -14,6 +14,11 @@ if(CHORUS_SANITIZE STREQUAL "thread")
   target_sources(chorus_core PRIVATE support/instrumented_status.cc)
 endif()
 
+add_library(chorus_test_pump STATIC support/pump.cc)
+chorus_configure(chorus_test_pump)
+target_include_directories(chorus_test_pump PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(chorus_test_pump PUBLIC chorus::device)
+
 add_library(chorus_test_rig STATIC support/rig.cc support/scripted_compiler.cc)
 chorus_configure(chorus_test_rig)
 target_compile_options(chorus_test_rig PRIVATE -O0)

@@ -1,9 +1,8 @@
 find_package(OpenSSL REQUIRED)
 
 chorus_library(cluster
-  SOURCES address.cc cluster_service.cc coordinator.cc coordinator_feeds.cc coordinator_programs.cc
-          coordinator_values.cc dialer.cc directory.cc dispatcher.cc lanes.cc link.cc network.cc
-          protocol.cc pusher.cc tls.cc worker_server.cc worker_session.cc
+  SOURCES address.cc cluster.cc dialer.cc lanes.cc link.cc network.cc protocol.cc remote_devices.cc
+          remote_feed.cc tls.cc worker_server.cc worker_session.cc ../device/worker_collectives.cc
   HEADERS cluster.h
   PUBLIC chorus::actors
   PRIVATE chorus::cuda chorus::gloo_collectives chorus::host chorus::transfer chorus::caf_openssl

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "chorus/actors/cluster/protocol.h"
+#include "chorus/actors/device/local_devices.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/device/wait.h"
 
@@ -25,11 +26,11 @@ absl::StatusOr<std::shared_ptr<Dialer>> Dialer::Create(const RuntimeOptions& opt
         .platform = options.platform,
         .memory = options.memory,
         .limits = {options.memory_limit, options.unified_memory_limit, options.pinned_memory_limit,
-                   options.reclaim_timeout, options.staging_bytes, options.force_staging,
-                   options.feed_items, options.feed_bytes, options.host_threads}};
+                   options.staging_bytes, options.force_staging, options.feed_items,
+                   options.feed_bytes, options.host_threads}};
     for (int other = 0; other < workers; ++other) {
       if (lines[other].address.host == hello.host)
-        hello.replicas_on_host += ShareOf(other, workers, options.replicas);
+        hello.replicas_on_host += ReplicaShare{other, workers}.CountOf(options.replicas);
     }
     lines[worker].hello = Encode(hello);
   }
@@ -37,36 +38,39 @@ absl::StatusOr<std::shared_ptr<Dialer>> Dialer::Create(const RuntimeOptions& opt
   return dialer;
 }
 
-absl::StatusOr<std::vector<Link>> Dialer::DialAll() {
-  std::vector<absl::StatusOr<Link>> outcomes(lines_.size());
+absl::StatusOr<std::vector<Network::Accepted>> Dialer::DialAll() {
+  std::vector<absl::StatusOr<Network::Accepted>> outcomes(lines_.size());
   std::atomic<size_t> finished = 0;
   for (size_t worker = 0; worker < lines_.size(); ++worker) {
-    lines_[worker].thread->Submit([&, worker] {
+    const absl::Status started = lines_[worker].thread->Submit([&, worker] {
       outcomes[worker] = network_->Connect(lines_[worker].address, lines_[worker].hello, stop_);
       ++finished;
       Wake(this);
     });
+    if (started.ok()) continue;
+    outcomes[worker] = started;
+    ++finished;
   }
   WaitUntil(this, [&] { return finished == lines_.size(); });
-  std::vector<Link> links;
-  for (size_t worker = 0; worker < lines_.size(); ++worker) {
-    CHORUS_RETURN_IF_ERROR(
-        WithContext(outcomes[worker].status(), "worker ", lines_[worker].address.ToString()));
-    links.push_back(*outcomes[worker]);
+  std::vector<Network::Accepted> accepted;
+  for (int worker = 0; worker < std::ssize(lines_); ++worker) {
+    CHORUS_RETURN_IF_ERROR(WithContext(outcomes[worker].status(), "worker ", AddressOf(worker)));
+    accepted.push_back(*outcomes[worker]);
   }
-  return links;
+  return accepted;
 }
 
 void Dialer::Redial(int worker, std::function<void(Link)> joined) {
   const Line& line = lines_[worker];
-  line.thread->Submit([this, &line, joined = std::move(joined)] {
-    while (!WaitUntil(this, [&] { return stop_.load(); }, absl::Milliseconds(200))) {
-      if (const absl::StatusOr<Link> link = network_->Connect(line.address, line.hello, stop_);
-          link.ok()) {
-        return joined(*link);
-      }
-    }
-  });
+  line.thread
+      ->Submit([this, &line, joined = std::move(joined)] {
+        while (!WaitUntil(this, [&] { return stop_.load(); }, absl::Milliseconds(200))) {
+          const absl::StatusOr<Network::Accepted> accepted =
+              network_->Connect(line.address, line.hello, stop_);
+          if (accepted.ok()) return joined(accepted->link);
+        }
+      })
+      .IgnoreError();
 }
 
 void Dialer::Stop() {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "chorus/actors/cluster/network.h"
-#include "chorus/runtime/device/worker.h"
+#include "chorus/runtime/device/task_queue.h"
 
 namespace chorus::cluster {
 
@@ -18,8 +18,10 @@ class Dialer {
   /// Checks the addresses, and starts the network for those that get a replica.
   static absl::StatusOr<std::shared_ptr<Dialer>> Create(const RuntimeOptions& options);
 
+  std::string AddressOf(int worker) const { return lines_[worker].address.ToString(); }
+
   /// Blocks. An error names its worker.
-  absl::StatusOr<std::vector<Link>> DialAll();
+  absl::StatusOr<std::vector<Network::Accepted>> DialAll();
   /// Tries until the worker is back, then calls `joined` on that thread.
   void Redial(int worker, std::function<void(Link)> joined);
   /// Closes every link, and blocks until the threads have ended. Called once.
@@ -29,7 +31,7 @@ class Dialer {
   struct Line {
     Address address;
     std::string hello;
-    std::unique_ptr<Worker> thread = MakeThreadWorker("dialer");
+    std::unique_ptr<TaskQueue> thread = MakeThreadQueue("dialer");
   };
 
   std::unique_ptr<Network> network_;

@@ -127,10 +127,9 @@ class Link::Actor final : public caf::io::broker {
     outgoing_.Add(lane, std::move(frame), key, emit_);
   }
 
-  bool Recall(uint64_t key) {
-    const bool recalled = outgoing_.Recall(key, emit_);
-    if (recalled) listener_->OnRecalled(key);
-    return recalled;
+  void Recall(uint64_t key) {
+    outgoing_.Recall(key, emit_);
+    listener_->OnRecalled(key);
   }
 
   // Stays for the listener, if that has yet to come.
@@ -209,10 +208,8 @@ void Link::Send(int lane, Frame frame, uint64_t key) const {
   });
 }
 
-void Link::Recall(uint64_t key, int lane, Frame otherwise) const {
-  Run([=, otherwise = std::move(otherwise)](Actor& self) mutable {
-    if (!self.Recall(key)) self.Send(lane, std::move(otherwise), 0);
-  });
+void Link::Recall(uint64_t key) const {
+  Run([key](Actor& self) { self.Recall(key); });
 }
 
 void Link::Close(absl::Status cause) const {

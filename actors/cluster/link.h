@@ -22,6 +22,7 @@ class LinkListener {
 
   /// An error closes the link.
   virtual absl::Status OnFrame(Frame frame) = 0;
+  /// The frame that was sent with `key` has been dropped, or had already gone.
   virtual void OnRecalled(uint64_t /*key*/) {}
   /// The last call, which always comes. The frames that were still to be sent have been dropped.
   virtual void OnClosed(const absl::Status& cause) = 0;
@@ -40,9 +41,8 @@ class Link {
   void Listen(std::shared_ptr<LinkListener> listener) const;
   /// Frames of one lane arrive in order. So do small frames of lanes that have no large one.
   void Send(int lane, Frame frame, uint64_t key = 0) const;
-  /// Drops the frame that was sent with `key` and tells the listener, or if it is too late for
-  /// that, sends `otherwise`.
-  void Recall(uint64_t key, int lane, Frame otherwise) const;
+  /// Drops what is left of the frame that was sent with `key`, and then tells the listener.
+  void Recall(uint64_t key) const;
   /// The other end closes too.
   void Close(absl::Status cause) const;
 

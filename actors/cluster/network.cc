@@ -1,6 +1,6 @@
 // The handshake is made of CAF's own types, and stays as it is in every version:
 //   to the worker:   int32 version, actor link, string hello
-//   and back:        int32 status code, string message, actor link
+//   and back:        int32 status code, string welcome or error, actor link
 
 #include "chorus/actors/cluster/network.h"
 
@@ -135,8 +135,10 @@ absl::StatusOr<uint16_t> Network::Serve(const Address& address, Host host) {
       if (!caller || !counterpart) return;
       const Link link = Link::Spawn(self->system());
       link.Pair(counterpart);
-      auto answer = [caller, link](const absl::Status& status) {
-        caf::anon_send(caller, static_cast<int32_t>(status.code()), std::string(status.message()),
+      auto answer = [caller, link](const absl::StatusOr<std::string>& welcome) {
+        const absl::Status& status = welcome.status();
+        caf::anon_send(caller, static_cast<int32_t>(status.code()),
+                       welcome.value_or(std::string(status.message())),
                        status.ok() ? link.actor() : nullptr);
         if (!status.ok()) link.Close(status);
       };
@@ -159,8 +161,8 @@ absl::StatusOr<uint16_t> Network::Serve(const Address& address, Host host) {
   return bound;
 }
 
-absl::StatusOr<Link> Network::Connect(const Address& address, const std::string& hello,
-                                      const std::atomic<bool>& stop, int version) {
+absl::StatusOr<Network::Accepted> Network::Connect(const Address& address, const std::string& hello,
+                                                   const std::atomic<bool>& stop, int version) {
   CHORUS_ASSIGN_OR_RETURN(const Address reached, address.Reach());
   CHORUS_ASSIGN_OR_RETURN(const caf::actor worker, state_->Find(reached, stop));
   const caf::scoped_actor self(*state_->system);
@@ -168,12 +170,14 @@ absl::StatusOr<Link> Network::Connect(const Address& address, const std::string&
   self->monitor(worker);
   self->send(worker, int32_t{version}, link.actor(), hello);
   std::optional<absl::Status> outcome;
+  std::string welcome;
   for (const Clock::time_point give_up = Clock::now() + kOpening; !outcome;) {
     self->receive(
         [&](int32_t code, const std::string& message, const caf::actor& counterpart) {
           outcome = absl::Status(static_cast<absl::StatusCode>(code), message);
           if (!counterpart) return outcome->Update(Unavailable("it is shutting down"));
           link.Pair(counterpart);
+          welcome = message;
         },
         [&](const caf::down_msg&) { outcome = Unavailable("the connection broke"); },
         caf::after(milliseconds(50)) >>
@@ -181,7 +185,7 @@ absl::StatusOr<Link> Network::Connect(const Address& address, const std::string&
               if (stop || Clock::now() > give_up) outcome = Unavailable("it does not answer");
             });
   }
-  if (outcome->ok()) return link;
+  if (outcome->ok()) return Accepted{link, std::move(welcome)};
   link.Close(*outcome);
   return *outcome;
 }

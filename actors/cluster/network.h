@@ -18,10 +18,15 @@ namespace chorus::cluster {
 /// It notices a peer that has died at once, and one that is frozen or cut off within 2.25 s.
 class Network {
  public:
-  /// Takes or refuses a runtime that has said `hello`, by calling `answer` on any thread, but
-  /// before the network is destroyed. Must not block. A link that is refused is closed.
+  /// Takes or refuses a runtime that has said `hello`, by calling `answer` with its welcome on any
+  /// thread, but before the network is destroyed. Must not block. A link that is refused is closed.
   using Host = std::function<void(std::string hello, Link link,
-                                  std::function<void(const absl::Status&)> answer)>;
+                                  std::function<void(const absl::StatusOr<std::string>&)> answer)>;
+
+  struct Accepted {
+    Link link;
+    std::string welcome;
+  };
 
   static absl::StatusOr<std::unique_ptr<Network>> Start(const TlsFiles& tls);
   /// Closes every link, and blocks until their listeners have heard.
@@ -30,9 +35,9 @@ class Network {
   /// Listens on a resolved address, and gives the port. Called at most once.
   absl::StatusOr<uint16_t> Serve(const Address& address, Host host);
   /// Blocks until the worker has answered `hello`, or is lost, or `stop` is set.
-  absl::StatusOr<Link> Connect(const Address& address, const std::string& hello,
-                               const std::atomic<bool>& stop,
-                               int version = detail::kProtocolVersion);
+  absl::StatusOr<Accepted> Connect(const Address& address, const std::string& hello,
+                                   const std::atomic<bool>& stop,
+                                   int version = detail::kProtocolVersion);
 
  private:
   struct State;

@@ -24,30 +24,43 @@ absl::Status DecodeFrame(const Frame& frame, Message& message) {
   return reader.Finish();
 }
 
+template <class Message>
+std::string EncodeText(const Message& message) {
+  detail::Writer writer;
+  writer(message);
+  return writer.Take();
+}
+
+template <class Message>
+absl::Status DecodeText(const std::string& bytes, Message& message) {
+  detail::Reader reader(bytes);
+  reader(message);
+  return reader.Finish();
+}
+
 }  // namespace
 
-void Tell(const Link& link, const ToService& message, std::optional<int> lane) {
-  Frame frame = Encode(message);
-  if (!lane) lane = SizeOf(frame) > kSmallFrameBytes ? kBulkLane : kControlLane;
-  link.Send(*lane, std::move(frame));
+bool IsLarge(const std::shared_ptr<command::Payload>& payload) {
+  return payload != nullptr &&
+         payload->value.shape().host_bytes() + SizeOf(payload->bytes) > kSmallFrameBytes;
+}
+
+void ShiftSpans(Trace& trace, int64_t ns) {
+  for (TraceSpan& span : trace.spans) {
+    span.begin_ns += ns;
+    span.end_ns += ns;
+  }
 }
 
 Frame Encode(const ToWorker& message) { return EncodeFrame(message); }
 Frame Encode(const ToService& message) { return EncodeFrame(message); }
-
-std::string Encode(const Hello& hello) {
-  detail::Writer writer;
-  writer(hello);
-  return writer.Take();
-}
-
+std::string Encode(const Hello& hello) { return EncodeText(hello); }
+std::string Encode(const Welcome& welcome) { return EncodeText(welcome); }
 absl::Status Decode(const Frame& frame, ToWorker& message) { return DecodeFrame(frame, message); }
 absl::Status Decode(const Frame& frame, ToService& message) { return DecodeFrame(frame, message); }
-
-absl::Status Decode(const std::string& bytes, Hello& hello) {
-  detail::Reader reader(bytes);
-  reader(hello);
-  return reader.Finish();
+absl::Status Decode(const std::string& bytes, Hello& hello) { return DecodeText(bytes, hello); }
+absl::Status Decode(const std::string& bytes, Welcome& welcome) {
+  return DecodeText(bytes, welcome);
 }
 
 }  // namespace chorus::cluster

@@ -1,18 +1,16 @@
 #pragma once
 
-// What a cluster's service and its workers say to each other. A change here needs a new
-// kProtocolVersion.
-//
-// Handles have the same ids on every worker, which the service chooses. Programs have each
-// worker's own. Requests name replicas by their index on the worker.
-
-#include <absl/status/statusor.h>
+// What an application and its workers say to each other. A change here, or in the commands, needs a
+// new kProtocolVersion.
 
 #include <optional>
+#include <string>
 #include <variant>
+#include <vector>
 
 #include "chorus/actors/cluster/link.h"
-#include "chorus/actors/support/reply.h"
+#include "chorus/actors/device/protocol.h"
+#include "chorus/actors/feeds/feed_actor.h"
 #include "chorus/runtime/collective/gloo/notice.h"
 
 namespace chorus::cluster {
@@ -22,7 +20,6 @@ struct Limits {
   int64_t memory_limit = 0;
   int64_t unified_memory_limit = 0;
   int64_t pinned_memory_limit = 0;
-  absl::Duration reclaim_timeout;
   int64_t staging_bytes = 0;
   bool force_staging = false;
   int64_t feed_items = 0;
@@ -43,122 +40,110 @@ struct Hello {
   Limits limits;
 };
 
-/// How many of `replicas` fall to one of `workers`.
-inline int ShareOf(int worker, int workers, int replicas) {
-  return (replicas - worker + workers - 1) / workers;
-}
-
-// From the service.
-
-using ServiceRequest =
-    std::variant<Execute, Release, Await, Upload, Download, Deconstruct, Allocate, ReadShape,
-                 WriteBytes, ReadBytes, CopyBytes, Advise, RunOverFeeds, LoadProgram, LoadKernel,
-                 Unload, GetStatistics, StartTrace, StopTrace, ResetDevice, Shutdown>;
-
-enum class CallMode : uint8_t {
-  kPlain,
-  /// Also tells of its acceptance.
-  kEarly,
-  /// A launch that is only checked. Its answer is the handles that it would donate.
-  kRehearsal,
-};
-
-/// A worker's part of a request, which ends with one Ended. The id of a launch is its number.
-struct Call {
-  uint64_t id = 0;
-  ServiceRequest request;
-  CallMode mode = CallMode::kPlain;
-  uint64_t first_handle = 0;
-  /// On the service's steady clock, for lining traces up.
-  int64_t sent_ns = 0;
+struct Welcome {
+  std::vector<DeviceFacts> devices;
 };
 
 struct FeedId {
-  int index = 0;
-  bool infeed = false;
-  auto operator<=>(const FeedId&) const = default;
+  int replica = 0;
+  FeedKind kind = FeedKind::kInfeed;
 };
 
-/// A Subscribe. Its items come back as Pushed, with the call's id.
+/// Why a replica that has told another of its stall will wait for ever. Like a PeerNotice, it goes
+/// from one worker to another by way of the application.
+struct Deadlock {
+  int to = 0;
+  uint64_t launch = 0;
+  absl::Status cause;
+};
+
+// To a worker.
+
+struct LoadOrder {
+  ProgramId program;
+  decltype(Load::source) source;
+};
+struct DropOrder {
+  ProgramId program;
+};
+
+/// A Subscriber. Its items come back as the feed's reports.
 struct Subscription {
   int64_t credits = 0;
 };
+/// A client's request, which gets one FeedAnswer unless it is a Grant.
+struct FeedQuestion {
+  uint64_t id = 0;
+  ClientId client = kNoClient;
+  std::variant<Enqueue, EnqueueBytes, Close, Discard, Dequeue, Subscription, Unsubscribe, Grant>
+      request;
+};
+struct StopQuestion {
+  uint64_t id = 0;
+  absl::Status cause;
+};
+struct RunExpected {
+  RequestId run = 0;
+  ClientId owner = kNoClient;
+};
 struct ClientGone {
+  ClientId client = kNoClient;
   bool crashed = false;
 };
-using FeedRequest = std::variant<Enqueue, EnqueueBytes, Close, Discard, Dequeue, Subscription,
-                                 Unsubscribe, Grant, ClientGone>;
-
-/// As Call. Grant and ClientGone have no Ended.
-struct FeedCall {
-  uint64_t id = 0;
+/// As DrainFeed, or with `retire` as RetireFeed.
+struct WindDown {
+  bool retire = false;
+};
+struct FeedOrder {
   FeedId feed;
-  ClientId client = kNoClient;
-  FeedRequest request;
+  std::variant<FeedQuestion, StopQuestion, RunExpected, ClientGone, WindDown> content;
 };
 
-/// Stops a call, unless it has ended.
-struct Abort {
-  uint64_t id = 0;
-  std::optional<FeedId> feed;
-  absl::Status cause;
-  /// Lets the call be accepted first, because other workers have accepted theirs or will.
-  bool after_acceptance = false;
+using ToWorker =
+    std::variant<command::Orders, FeedOrder, LoadOrder, DropOrder, PeerNotice, Deadlock>;
+
+// From a worker. The times in its traces count back from when it sent them.
+
+struct LoadReport {
+  ProgramId program;
+  absl::Status status;
+  ProgramSignature signature;
+  ExecutionNeeds needs;
 };
 
-using ToWorker = std::variant<Call, FeedCall, Abort, PeerNotice>;
-
-// From a worker.
-
-using Answer = std::variant<Done, Handle, Handles, Program, Literal, HostBuffer, Shape, Items,
-                            Statistics, Trace>;
-
-/// Also sent, unasked, for a launch that may wait on a feed.
-struct Accepted {
-  uint64_t id = 0;
-  Answer answer;
-  bool on_feeds = false;
-};
-
-/// A call that failed after its acceptance still has its answer, whose handles must be released.
-struct Ended {
+struct FeedAnswer {
   uint64_t id = 0;
   absl::Status status;
-  Answer answer;
+  std::optional<Items> items;
+};
+struct FeedReport {
+  FeedId feed;
+  std::variant<FeedAnswer, OutfeedItems, OutfeedEnd> content;
 };
 
-struct Pushed {
-  uint64_t id = 0;
-  std::variant<OutfeedItems, OutfeedEnd> content;
-};
-
-/// A launch can never finish, and must be aborted everywhere.
-struct Stuck {
-  uint64_t id = 0;
-  absl::Status cause;
-};
-
-using ToService = std::variant<Accepted, Ended, Pushed, Stuck, PeerNotice>;
+using ToService = std::variant<command::Report, FeedReport, LoadReport, PeerNotice, Deadlock>;
 
 // Lanes, in both directions.
 
-/// Only small frames, so it is never held up.
-inline constexpr int kControlLane = 0;
-/// Large frames that need no order: uploads, and answers.
+/// Orders, reports and notices, without large payloads.
+inline constexpr int kCommandLane = 0;
+/// Large payloads, and programs.
 inline constexpr int kBulkLane = 1;
-/// The other calls, which take effect in order.
-inline constexpr int kCallLane = 2;
-inline int LaneOf(FeedId feed) { return 3 + 2 * feed.index + (feed.infeed ? 0 : 1); }
+inline int LaneOf(FeedId feed) { return 2 + 2 * feed.replica + static_cast<int>(feed.kind); }
 
-/// Sends in `lane`, or else in the one that suits the message's size.
-void Tell(const Link& link, const ToService& message, std::optional<int> lane = std::nullopt);
+/// Whether a payload would hold up the commands behind it.
+bool IsLarge(const std::shared_ptr<command::Payload>& payload);
+
+void ShiftSpans(Trace& trace, int64_t ns);
 
 Frame Encode(const ToWorker& message);
 Frame Encode(const ToService& message);
 std::string Encode(const Hello& hello);
+std::string Encode(const Welcome& welcome);
 /// InvalidArgument for what Encode cannot have made.
 absl::Status Decode(const Frame& frame, ToWorker& message);
 absl::Status Decode(const Frame& frame, ToService& message);
 absl::Status Decode(const std::string& bytes, Hello& hello);
+absl::Status Decode(const std::string& bytes, Welcome& welcome);
 
 }  // namespace chorus::cluster

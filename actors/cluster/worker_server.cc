@@ -6,7 +6,7 @@
 #include "chorus/actors/cluster/network.h"
 #include "chorus/actors/cluster/tls.h"
 #include "chorus/actors/cluster/worker_session.h"
-#include "chorus/actors/support/fleet.h"
+#include "chorus/actors/support/options_check.h"
 #include "chorus/actors/support/settings.h"
 #include "chorus/runtime/collective/gloo/wire.h"
 #include "chorus/runtime/core/status.h"
@@ -25,27 +25,25 @@ void IgnoreBrokenPipes() {
 class Server final : public WorkerServer {
  public:
   Server(WorkerOptions options, std::unique_ptr<Network> network)
-      : options_(std::move(options)), network_(std::move(network)) {
-    TuneScheduler(config_);
-    system_.emplace(config_);
-  }
+      : options_(std::move(options)), network_(std::move(network)) {}
 
   ~Server() override {
     opener_->Stop();
     network_.reset();
-    closer_->Stop();
   }
 
   absl::Status Listen(const Address& address) {
+    CHORUS_ASSIGN_OR_RETURN(system_, StartActorSystem(config_));
     const auto host = [this, address](std::string bytes, Link link, auto answer) {
-      opener_->Submit([=, this] {
+      const absl::Status started = opener_->Submit([=, this] {
         Hello hello;
         const absl::Status status = Decode(bytes, hello);
-        answer(!status.ok()
-                   ? status
-                   : OpenSession(*system_, options_, address.wildcard() ? hello.host : address.host,
-                                 hello, link, closer_));
+        answer(status.ok()
+                   ? OpenSession(*system_, options_, address.wildcard() ? hello.host : address.host,
+                                 hello, link)
+                   : status);
       });
+      if (!started.ok()) answer(started);
     };
     CHORUS_ASSIGN_OR_RETURN(const uint16_t port, network_->Serve(address, host));
     address_ = Address{address.host, port}.ToString();
@@ -57,10 +55,9 @@ class Server final : public WorkerServer {
  private:
   const WorkerOptions options_;
   caf::actor_system_config config_;
-  std::optional<caf::actor_system> system_;
-  // Both block. With one each, a kernel that will not stop keeps no new runtime out.
-  const std::unique_ptr<Worker> opener_ = MakeThreadWorker("opener");
-  const std::shared_ptr<Worker> closer_ = MakeThreadWorker("closer");
+  std::unique_ptr<caf::actor_system> system_;
+  // Opening devices blocks.
+  const std::unique_ptr<TaskQueue> opener_ = MakeThreadQueue("opener");
   std::unique_ptr<Network> network_;
   std::string address_;
 };

@@ -1,366 +1,340 @@
 #include "chorus/actors/cluster/worker_session.h"
 
-#include <unordered_map>
+#include <algorithm>
+#include <caf/actor_system.hpp>
+#include <map>
 
-#include "chorus/actors/cluster/pusher.h"
-#include "chorus/actors/feeds/feed_actors.h"
-#include "chorus/actors/feeds/infeed.h"
-#include "chorus/actors/feeds/outfeed.h"
-#include "chorus/actors/service/service_actor.h"
-#include "chorus/actors/support/fleet.h"
-#include "chorus/runtime/collective/gloo/gloo_collectives.h"
+#include "chorus/actors/device/worker_collectives.h"
+#include "chorus/actors/support/options_check.h"
+#include "chorus/actors/support/runtime_actor.h"
+#include "chorus/runtime/collective/session_slot.h"
 #include "chorus/runtime/core/status.h"
-#include "chorus/runtime/cuda/nccl_fabric.h"
 #include "chorus/runtime/host/machine.h"
 
 namespace chorus::cluster {
 namespace {
 
-Answer ToAnswer(ReplyValue value) {
-  return std::visit(
-      []<class T>(T& content) -> Answer {
-        if constexpr (std::is_constructible_v<Answer, std::in_place_type_t<T>>) {
-          return std::move(content);
-        } else {
-          return Done();
-        }
-      },
-      value);
-}
-
-// Ends a call with its answer.
-class EndingReply final : public Reply {
- public:
-  EndingReply(Link link, uint64_t id, std::optional<int> lane)
-      : link_(std::move(link)), id_(id), lane_(lane) {}
-  ~EndingReply() override { End(RuntimeStopped(), Done()); }
-
-  void Send(ReplyValue value) override { End(absl::OkStatus(), ToAnswer(std::move(value))); }
-  void Fail(const absl::Status& error) override { End(error, Done()); }
-  void Dismiss() { ended_ = true; }
-
- private:
-  void End(const absl::Status& status, Answer answer) {
-    if (!std::exchange(ended_, true)) Tell(link_, Ended{id_, status, std::move(answer)}, lane_);
-  }
-
-  const Link link_;
-  const uint64_t id_;
-  const std::optional<int> lane_;
-  bool ended_ = false;
+struct FromApplication : InternalMessage {
+  ToWorker message;
+};
+struct FromFeed : InternalMessage {
+  FeedReport report;
 };
 
-// A call to the service, for as long as its work lasts.
-struct OpenCall {
-  /// Done once `request` is set, and once it has been answered.
-  Event opened;
-  Event accepted;
-  std::weak_ptr<Request> request;
-  Answer answer;
-};
-
-// If the service opens a Request, the call ends with that, which may be long after its answer.
-class CallReply final : public Reply {
+// Answers go through the session, as pushed items do, so that the two keep their order.
+class FeedReply final : public Reply {
  public:
-  CallReply(const Link& link, const Call& call, std::shared_ptr<OpenCall> state,
-            std::shared_ptr<GlooCollectives> collectives)
-      : link_(link),
-        id_(call.id),
-        mode_(call.mode),
-        first_handle_(call.first_handle),
-        clock_offset_(call.sent_ns - Tracer::Now()),
-        state_(std::move(state)),
-        collectives_(std::move(collectives)),
-        direct_(link, call.id,
-                std::holds_alternative<Shutdown>(call.request) ? std::optional(Link::kAfterAll)
-                                                               : std::nullopt) {}
-
-  void Attach(const RequestRef& request) override {
-    direct_.Dismiss();
-    request_ = request.get();
-    request->number = id_;
-    request->next_handle = first_handle_;
-    request->rehearsal = mode_ == CallMode::kRehearsal;
-    if (collectives_ != nullptr)
-      request->collectives = collectives_->Begin(id_, request->cancellation());
-    request->ended().When(
-        Event::Stage::kDone, [link = link_, id = id_, state = state_, &end = request->ended()] {
-          Tell(link, Ended{id, end.status(), std::exchange(state->answer, Done())});
-        });
-    state_->request = request;
-    state_->opened.Complete(absl::OkStatus());
-  }
+  FeedReply(caf::actor_addr session, FeedId feed, uint64_t id)
+      : session_(std::move(session)), feed_(feed), id_(id) {}
+  ~FeedReply() override { Answer(RuntimeStopped(), std::nullopt); }
 
   void Send(ReplyValue value) override {
-    if (auto* const trace = std::get_if<Trace>(&value)) {
-      for (TraceSpan& span : trace->spans)
-        span.begin_ns += clock_offset_, span.end_ns += clock_offset_;
-    }
-    if (request_ == nullptr) return direct_.Send(std::move(value));
-    state_->answer = ToAnswer(std::move(value));
-    const bool on_feeds = request_->may_wait_on_feeds();
-    if (mode_ == CallMode::kEarly || on_feeds) Tell(link_, Accepted{id_, state_->answer, on_feeds});
-    state_->accepted.Complete(absl::OkStatus());
+    auto* const items = std::get_if<Items>(&value);
+    Answer(absl::OkStatus(), items != nullptr ? std::optional(std::move(*items)) : std::nullopt);
   }
-
-  void Fail(const absl::Status& error) override { direct_.Fail(error); }
+  void Fail(const absl::Status& error) override { Answer(error, std::nullopt); }
 
  private:
-  const Link link_;
+  void Answer(const absl::Status& status, std::optional<Items> items) {
+    if (session_)
+      Post(std::exchange(session_, nullptr),
+           FromFeed{{}, {feed_, FeedAnswer{id_, status, std::move(items)}}});
+  }
+
+  caf::actor_addr session_;
+  const FeedId feed_;
   const uint64_t id_;
-  const CallMode mode_;
-  const uint64_t first_handle_;
-  const int64_t clock_offset_;
-  const std::shared_ptr<OpenCall> state_;
-  const std::shared_ptr<GlooCollectives> collectives_;
-  EndingReply direct_;
-  Request* request_ = nullptr;  // Which owns this reply.
 };
 
-template <class Feed, class Message>
-void Serve(Feed& feed, Message& message, const Caller& caller, ReplyPtr reply) {
-  if constexpr (requires { feed.On(message, caller, std::move(reply)); }) {
-    feed.On(message, caller, std::move(reply));
-  } else {
-    reply->Fail(InvalidArgument("the request is for the other feed"));
-  }
-}
-
-class Session final : public LinkListener {
+// Joins one application's link to the devices, feeds and loader that it has in this worker.
+class Session final : public RuntimeActor {
  public:
-  Session(Link link, std::shared_ptr<Fleet> fleet, Endpoints endpoints,
-          std::shared_ptr<GlooCollectives> collectives, std::shared_ptr<Worker> closer,
-          std::function<void(const std::string&)> warn)
-      : link_(std::move(link)),
-        fleet_(std::move(fleet)),
-        endpoints_(std::move(endpoints)),
-        collectives_(std::move(collectives)),
-        closer_(std::move(closer)),
-        warn_(std::move(warn)) {
-    for (const std::unique_ptr<Replica>& replica : fleet_->replicas) {
-      pushers_.push_back(
-          std::make_shared<Pusher>(link_, *replica, endpoints_.outfeeds[replica->index()]));
+  Session(caf::actor_config& config, Link link, ReplicaShare share, Deployment deployment,
+          NoticeReceiver peers)
+      : RuntimeActor(config),
+        link_(std::move(link)),
+        share_(share),
+        deployment_(std::move(deployment)),
+        peers_(std::move(peers)) {}
+
+  const char* name() const override { return "chorus.session"; }
+
+  caf::behavior make_behavior() override {
+    const auto self = caf::actor_cast<caf::actor>(this);
+    Post(deployment_.loaders[0], Attach{{}, self});
+    monitor(deployment_.loaders[0]);
+    for (const ReplicaActors& replica : deployment_.replicas) {
+      Post(replica.device, ReportTo{{}, self});
+      monitor(replica.device);
     }
+    set_down_handler([this](caf::down_msg& /*message*/) { quit(); });
+    return Handlers(this, detail::TypeList<FromApplication, FromDevice, FromFeed, OutfeedItems,
+                                           OutfeedEnd, Loaded>());
   }
 
-  ~Session() override {
-    Post(endpoints_.service, caf::exit_msg{nullptr, caf::exit_reason::user_shutdown});
-    closer_->Submit(
-        [fleet = std::move(fleet_), collectives = std::move(collectives_)] { fleet->Stop(); });
+  void on_exit() override {
+    link_.Close(Unavailable("the worker has stopped serving this runtime"));
+    Dismiss(deployment_.loaders[0]);
+    for (const ReplicaActors& replica : deployment_.replicas) {
+      for (const caf::actor& actor : {replica.infeed, replica.outfeed, replica.device})
+        Dismiss(actor);
+    }
+    deployment_ = {};
+    peers_ = nullptr;
+    launches_.clear();
+    loans_.clear();
   }
+
+  void On(FromApplication& news) {
+    const absl::Status status =
+        std::visit([&](auto& content) { return Take(content); }, news.message);
+    if (!status.ok()) link_.Close(WithContext(status, "malformed message"));
+  }
+
+  void On(FromDevice& message) {
+    command::Report& report = message.report;
+    const auto apart =
+        std::ranges::remove_if(report.completions, [&](command::Completion& completion) {
+          if (!Finish(completion)) return false;
+          Send(kBulkLane,
+               command::Report{.replica = report.replica, .completions = {std::move(completion)}});
+          return true;
+        });
+    report.completions.erase(apart.begin(), apart.end());
+    if (report.health || !report.ready.empty() || !report.completions.empty())
+      Send(kCommandLane, std::move(report));
+  }
+
+  void On(FromFeed& message) {
+    const int lane = LaneOf(message.report.feed);
+    Send(lane, std::move(message.report));
+  }
+  template <class Pushed>
+  void On(Pushed& pushed) {
+    const FeedId feed = {pushed.replica, FeedKind::kOutfeed};
+    Send(LaneOf(feed), FeedReport{feed, std::move(pushed)});
+  }
+  void On(Loaded& loaded) {
+    Send(kCommandLane,
+         LoadReport{loaded.program, loaded.status, std::move(loaded.signature), loaded.needs});
+  }
+
+ private:
+  // An execution that some of this worker's devices have not completed.
+  struct Launch {
+    std::shared_ptr<SessionSlot> session = std::make_shared<SessionSlot>();
+    uint64_t order = 0;
+    int unfinished = 0;
+  };
+  // A loan cannot cross the network, so it waits here for the devices that are to copy from it.
+  struct WaitingLoan {
+    std::shared_ptr<command::Payload> payload;
+    int given = 0;
+  };
+
+  void Send(int lane, const ToService& message) const { link_.Send(lane, Encode(message)); }
+
+  absl::StatusOr<const ReplicaActors*> Find(int replica) const {
+    if (replica < 0 || !share_.Has(replica) ||
+        share_.IndexOf(replica) >= std::ssize(deployment_.replicas))
+      return InvalidArgument("replica ", replica, " is not in this worker");
+    return &deployment_.replicas[share_.IndexOf(replica)];
+  }
+
+  absl::Status Take(command::Orders& orders) {
+    CHORUS_ASSIGN_OR_RETURN(const ReplicaActors* replica, Find(orders.replica));
+    for (command::Order& order : orders.orders) {
+      if (auto* command = std::get_if<command::CommandPtr>(&order)) {
+        if (*command == nullptr) return InvalidArgument("a command is missing");
+        if (auto* launch = std::get_if<command::Launch>(&(*command)->operation))
+          Join((*command)->request, *launch);
+      } else if (auto* proceed = std::get_if<command::Proceed>(&order)) {
+        const auto loan = loans_.find(proceed->request);
+        if (loan == loans_.end()) continue;
+        proceed->payload = loan->second.payload;
+        if (++loan->second.given >= proceed->receivers) loans_.erase(loan);
+      }
+    }
+    Post(replica->device, ToDevice{{}, std::move(orders)});
+    return absl::OkStatus();
+  }
+
+  // Gives the devices of one execution the same session.
+  void Join(RequestId request, command::Launch& launch) {
+    const auto [entry, is_new] = launches_.try_emplace(request);
+    if (is_new) {
+      entry->second.order = launch.order;
+      entry->second.unfinished = static_cast<int>(
+          launch.replicas.empty() ? std::ssize(deployment_.replicas)
+                                  : std::ranges::count_if(launch.replicas, [&](int replica) {
+                                      return share_.Has(replica);
+                                    }));
+    }
+    launch.session.value = entry->second.session;
+  }
+
+  // Gives whether the completion is too large to go with the others.
+  bool Finish(command::Completion& completion) {
+    if (const auto launch = launches_.find(completion.request);
+        launch != launches_.end() && --launch->second.unfinished <= 0)
+      launches_.erase(launch);
+    if (auto* trace = std::get_if<std::shared_ptr<Trace>>(&completion.result))
+      ShiftSpans(**trace, -Tracer::Now());
+    const auto* payload = std::get_if<std::shared_ptr<command::Payload>>(&completion.result);
+    if (payload != nullptr && (*payload)->loan.value != nullptr)
+      loans_[completion.request] = {*payload};
+    return payload != nullptr && IsLarge(*payload);
+  }
+
+  absl::Status Take(LoadOrder& load) {
+    Post(deployment_.loaders[0], Load{{}, load.program, std::move(load.source)});
+    return absl::OkStatus();
+  }
+  absl::Status Take(DropOrder& drop) {
+    Post(deployment_.loaders[0], DropProgram{{}, drop.program});
+    return absl::OkStatus();
+  }
+
+  absl::Status Take(PeerNotice& notice) {
+    if (!peers_) return InvalidArgument("there are no peers");
+    if (absl::Status cause = peers_(notice); !cause.ok())
+      Send(kCommandLane, Deadlock{notice.from, notice.launch, std::move(cause)});
+    return absl::OkStatus();
+  }
+
+  absl::Status Take(Deadlock& deadlock) {
+    CHORUS_ASSIGN_OR_RETURN(const ReplicaActors* replica, Find(deadlock.to));
+    for (const auto& [request, launch] : launches_) {
+      if (launch.order != deadlock.launch) continue;
+      Post(replica->device,
+           ToDevice{{},
+                    {.replica = deadlock.to, .orders = {command::Abort{request, deadlock.cause}}}});
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Take(FeedOrder& order) {
+    CHORUS_ASSIGN_OR_RETURN(const ReplicaActors* replica, Find(order.feed.replica));
+    if (order.feed.kind > FeedKind::kOutfeed) return InvalidArgument("there is no such feed");
+    const caf::actor& feed =
+        order.feed.kind == FeedKind::kInfeed ? replica->infeed : replica->outfeed;
+    if (auto* question = std::get_if<FeedQuestion>(&order.content)) {
+      Post(feed, CallFor(order.feed, *question));
+    } else if (const auto* stop = std::get_if<StopQuestion>(&order.content)) {
+      if (stop->cause.ok()) return InvalidArgument("a stop has no cause");
+      Post(feed, StopWaiting{{}, {Selector::kTicket, stop->id}, stop->cause});
+    } else if (const auto* expected = std::get_if<RunExpected>(&order.content)) {
+      Post(feed, RunRequested{{}, expected->run, expected->owner});
+    } else if (const auto* gone = std::get_if<ClientGone>(&order.content)) {
+      Post(feed, ClientEnded{{}, gone->client, gone->crashed});
+    } else {
+      std::get<WindDown>(order.content).retire ? Post(feed, RetireFeed()) : Post(feed, DrainFeed());
+    }
+    return absl::OkStatus();
+  }
+
+  FeedCall CallFor(FeedId feed, FeedQuestion& question) {
+    FeedCall call = {.client = question.client};
+    if (!std::holds_alternative<Grant>(question.request))
+      call.reply = std::make_shared<FeedReply>(address(), feed, question.id);
+    std::visit(
+        [&]<class Request>(Request& request) {
+          // The application keeps the time, and stops a question by its id.
+          if constexpr (requires { request.control; }) request.control = {.ticket = {question.id}};
+          if constexpr (std::is_same_v<Request, Subscription>) {
+            call.request =
+                Subscriber{question.client, caf::actor_cast<OutfeedSink>(this), request.credits};
+          } else {
+            call.request = std::move(request);
+          }
+        },
+        question.request);
+    return call;
+  }
+
+  const Link link_;
+  const ReplicaShare share_;
+  Deployment deployment_;
+  NoticeReceiver peers_;
+  std::map<RequestId, Launch> launches_;
+  std::map<RequestId, WaitingLoan> loans_;
+};
+
+class Listener final : public LinkListener {
+ public:
+  Listener(caf::actor session, std::function<void(const std::string&)> warn)
+      : session_(std::move(session)), warn_(std::move(warn)) {}
 
   absl::Status OnFrame(Frame frame) override {
-    ToWorker message;
-    CHORUS_RETURN_IF_ERROR(Decode(frame, message));
-    frame.clear();
-    return std::visit([&](auto& content) { return On(content); }, message);
+    FromApplication news;
+    CHORUS_RETURN_IF_ERROR(Decode(frame, news.message));
+    Post(session_, std::move(news));
+    return absl::OkStatus();
   }
 
-  // An application that has merely gone is no news.
   void OnClosed(const absl::Status& cause) override {
+    // An application that has merely gone is no news.
     if (!absl::IsUnavailable(cause)) warn_(Cat("dropped an application: ", cause.message()));
   }
+  ~Listener() override { Dismiss(session_); }
 
  private:
-  absl::Status On(Call& call) {
-    if (calls_.size() >= next_sweep_) {
-      std::erase_if(calls_, [](const auto& entry) { return entry.second.expired(); });
-      next_sweep_ = 2 * calls_.size() + 16;
-    }
-    const auto state = std::make_shared<OpenCall>();
-    calls_[call.id] = state;
-    const bool launch = std::holds_alternative<Execute>(call.request) ||
-                        std::holds_alternative<RunOverFeeds>(call.request);
-    Relayed relayed;
-    relayed.reply = std::make_shared<ReplyPtr>(
-        std::make_unique<CallReply>(link_, call, state, launch ? collectives_ : nullptr));
-    std::visit([&](auto& request) { relayed.request = std::move(request); }, call.request);
-    Post(endpoints_.service, std::move(relayed));
-    return absl::OkStatus();
-  }
-
-  absl::Status On(FeedCall& call) {
-    if (const auto* gone = std::get_if<ClientGone>(&call.request)) {
-      return Visit(call.feed, [client = call.client, crashed = gone->crashed](auto& feed) {
-        feed.ForgetClient(client, crashed);
-        feed.Advance();
-      });
-    }
-    if (const auto* grant = std::get_if<Grant>(&call.request)) {
-      return Visit(call.feed, [grant = *grant](auto& feed) {
-        if constexpr (requires { feed.On(grant); }) feed.On(grant);
-      });
-    }
-    CHORUS_RETURN_IF_ERROR(fleet_->CheckReplica(call.feed.index));
-    auto reply = std::make_shared<ReplyPtr>(
-        std::make_unique<EndingReply>(link_, call.id, LaneOf(call.feed)));
-    const Replica& replica = *fleet_->replicas[call.feed.index];
-    if (const absl::Status health = replica.executor()->health(); !health.ok()) {
-      (*reply)->Fail(
-          Unavailable("the device of replica ", replica.number(), " is lost: ", health.message()));
-      return absl::OkStatus();
-    }
-    const FeedId id = call.feed;
-    return Visit(id, [pusher = pushers_[id.index], call = std::move(call),
-                      reply]<class Feed>(Feed& feed) mutable {
-      if constexpr (std::is_same_v<Feed, Outfeed>) {
-        pusher->Flush();
-        if (const auto* subscription = std::get_if<Subscription>(&call.request)) {
-          Outfeed::Subscriber subscriber =
-              pusher->Subscriber(call.id, call.client, subscription->credits);
-          return feed.On(subscriber, std::move(*reply));
-        }
-      }
-      const Caller caller = {.client = call.client, .ticket = {call.id}};
-      std::visit([&](auto& request) { Serve(feed, request, caller, std::move(*reply)); },
-                 call.request);
-    });
-  }
-
-  absl::Status On(Abort& abort) {
-    if (abort.cause.ok()) return InvalidArgument("malformed message: an abort has no cause");
-    if (abort.feed) {
-      return Visit(*abort.feed, [abort](auto& feed) {
-        feed.Abort([&](const Caller& caller) { return caller.ticket.id == abort.id; }, abort.cause);
-        feed.Advance();
-      });
-    }
-    if (const std::string waits = absl::IsDeadlineExceeded(abort.cause) ? DescribeWaits() : "";
-        !waits.empty()) {
-      abort.cause = DeadlineExceeded(abort.cause.message(), ": ", waits);
-    }
-    const auto found = calls_.find(abort.id);
-    if (const auto state = found != calls_.end() ? found->second.lock() : nullptr) {
-      (abort.after_acceptance ? state->accepted : state->opened)
-          .When(Event::Stage::kDone, [&call = *state, cause = abort.cause] {
-            if (const RequestRef request = call.request.lock()) request->Cancel(cause);
-          });
-    }
-    return absl::OkStatus();
-  }
-
-  // The service hears only of the waits between workers.
-  std::string DescribeWaits() const {
-    for (auto call = calls_.begin(); collectives_ == nullptr && call != calls_.end(); ++call) {
-      const auto state = call->second.lock();
-      const RequestRef request = state && state->opened.done() ? state->request.lock() : nullptr;
-      if (request == nullptr || !request->published() || request->collectives == nullptr) continue;
-      if (std::string waits = request->collectives->DescribeWaits(); !waits.empty()) return waits;
-    }
-    return {};
-  }
-
-  absl::Status On(PeerNotice& notice) {
-    if (collectives_ == nullptr) return InvalidArgument("malformed message: there are no peers");
-    const uint64_t launch = notice.launch;
-    if (absl::Status cause = collectives_->Deliver(std::move(notice)); !cause.ok())
-      Tell(link_, Stuck{launch, std::move(cause)});
-    return absl::OkStatus();
-  }
-
-  template <class Visitor>
-  absl::Status Visit(FeedId feed, Visitor visitor) {
-    CHORUS_RETURN_IF_ERROR(fleet_->CheckReplica(feed.index));
-    VisitFeed message;
-    message.visit = [visitor = std::move(visitor)](std::variant<Infeed*, Outfeed*> any) mutable {
-      std::visit([&](auto* state) { visitor(*state); }, any);
-    };
-    Post(feed.infeed ? endpoints_.infeeds[feed.index].address()
-                     : endpoints_.outfeeds[feed.index].address(),
-         std::move(message));
-    return absl::OkStatus();
-  }
-
-  const Link link_;
-  std::shared_ptr<Fleet> fleet_;
-  const Endpoints endpoints_;
-  // Null if this worker has all the replicas, which then use their platform's.
-  std::shared_ptr<GlooCollectives> collectives_;
-  const std::shared_ptr<Worker> closer_;
+  const caf::actor session_;
   const std::function<void(const std::string&)> warn_;
-  std::vector<std::shared_ptr<Pusher>> pushers_;
-  std::unordered_map<uint64_t, std::weak_ptr<OpenCall>> calls_;
-  size_t next_sweep_ = 0;
 };
 
-RuntimeOptions OptionsFor(const WorkerOptions& own, const Hello& hello) {
+RuntimeOptions OptionsFor(const WorkerOptions& own, const Hello& hello, int replicas_here) {
   const Limits& limits = hello.limits;
-  const int replicas = ShareOf(hello.worker, hello.workers, hello.replicas);
-  const int fair_share = std::max(UsableCores() * replicas / hello.replicas_on_host, 1);
-  // The service paces and limits requests over all workers.
+  const int fair_share = std::max(UsableCores() * replicas_here / hello.replicas_on_host, 1);
   return {.platform = hello.platform,
-          .replicas = replicas,
+          .replicas = hello.replicas,
           .compiler = own.compiler,
           .kernels = own.kernels,
           .memory = hello.memory,
           .memory_limit = limits.memory_limit,
           .unified_memory_limit = limits.unified_memory_limit,
           .pinned_memory_limit = limits.pinned_memory_limit,
-          .reclaim_timeout = limits.reclaim_timeout,
           .staging_bytes = limits.staging_bytes,
           .force_staging = limits.force_staging,
           .feed_items = limits.feed_items,
           .feed_bytes = limits.feed_bytes,
-          .pace_after_requests = Shape::kMaxBytes,
-          .max_unfinished_requests = Shape::kMaxBytes,
           .host_threads = own.host_threads != 0      ? own.host_threads
                           : limits.host_threads != 0 ? limits.host_threads
                                                      : fair_share};
 }
 
-absl::StatusOr<std::shared_ptr<GlooCollectives>> MakeCollectives(const Fleet& fleet,
-                                                                 const WorkerOptions& options,
-                                                                 const std::string& host,
-                                                                 const Link& link) {
-  GlooCollectives::Options mesh = {
-      .host = host,
-      .interface = options.interface,
-      .replica_count = fleet.numbering.total,
-      .notify = [link](PeerNotice notice) { Tell(link, std::move(notice)); }};
-  for (const std::unique_ptr<Replica>& replica : fleet.replicas) {
-    GlooCollectives::Member& member =
-        mesh.members.emplace_back(GlooCollectives::Member{replica->number(), replica->executor()});
-    if (member.executor->info().platform != "cuda") continue;
-    const auto on_fallback = [warn = options.on_warning,
-                              number = member.replica](const absl::Status& cause) {
-      warn(Cat("collectives of replica ", number,
-               " go through the host instead of NCCL: ", cause.message()));
-    };
-    absl::StatusOr<std::unique_ptr<Fabric>> fabric = MakeNcclFabric(*member.executor, on_fallback);
-    if (fabric.ok()) {
-      member.fabric = *std::move(fabric);
-    } else {
-      on_fallback(fabric.status());
-    }
-  }
-  return GlooCollectives::Create(mesh);
-}
-
 }  // namespace
 
-absl::Status OpenSession(caf::actor_system& system, const WorkerOptions& options,
-                         const std::string& host, const Hello& hello, const Link& link,
-                         std::shared_ptr<Worker> closer) {
+absl::StatusOr<std::string> OpenSession(caf::actor_system& system, const WorkerOptions& options,
+                                        const std::string& host, const Hello& hello,
+                                        const Link& link) {
   CHORUS_RETURN_IF_ERROR(Validate({.replicas = hello.replicas}));
   if (hello.worker < 0 || hello.worker >= hello.workers || hello.workers > hello.replicas ||
       hello.replicas_on_host < 1) {
     return InvalidArgument("there is no worker ", hello.worker, " of ", hello.workers, " for ",
                            hello.replicas, " replicas");
   }
-  CHORUS_ASSIGN_OR_RETURN(
-      const std::shared_ptr<Fleet> fleet,
-      Fleet::Create(OptionsFor(options, hello),
-                    {.numbering = {hello.worker, hello.workers, hello.replicas}}));
-  absl::StatusOr<std::shared_ptr<GlooCollectives>> collectives = nullptr;
-  if (hello.workers > 1) collectives = MakeCollectives(*fleet, options, host, link);
-  if (!collectives.ok()) {
-    fleet->Stop();
-    return collectives.status();
+  WorkerRole role = {{hello.worker, hello.workers}};
+  const RuntimeOptions asked = OptionsFor(options, hello, role.share.CountOf(hello.replicas));
+  CHORUS_RETURN_IF_ERROR(Validate(asked));
+  NoticeReceiver peers;
+  if (hello.workers > 1) {
+    const auto notify = [link](PeerNotice notice) {
+      link.Send(kCommandLane, Encode(ToService(std::move(notice))));
+    };
+    ConnectPeers(role, {host, options.interface, hello.replicas, notify, options.on_warning},
+                 peers);
   }
-  link.Listen(std::make_shared<Session>(link, fleet, SpawnService(system, fleet),
-                                        *std::move(collectives), std::move(closer),
-                                        options.on_warning));
-  return absl::OkStatus();
+  CHORUS_ASSIGN_OR_RETURN(
+      Deployment deployment,
+      OpenDevices(system, asked, std::make_shared<ThreadGroup>(MakeThreadQueue), role));
+  Welcome welcome;
+  for (const ReplicaActors& replica : deployment.replicas)
+    welcome.devices.push_back(replica.info.facts);
+  link.Listen(std::make_shared<Listener>(
+      system.spawn<Session>(link, role.share, std::move(deployment), std::move(peers)),
+      options.on_warning));
+  return Encode(welcome);
 }
 
 }  // namespace chorus::cluster

@@ -1,40 +1,54 @@
 #include "chorus/actors/device/device_actor.h"
 
-#include <caf/typed_event_based_actor.hpp>
-#include <optional>
+#include <caf/actor_system.hpp>
 
-#include "chorus/actors/device/dispatcher.h"
-#include "chorus/actors/support/fleet.h"
+#include "chorus/actors/device/device.h"
+#include "chorus/actors/support/runtime_actor.h"
 
 namespace chorus {
 namespace {
 
-class Device final : public DeviceActor::base {
+class DeviceActor final : public RuntimeActor {
  public:
-  Device(caf::actor_config& config, std::shared_ptr<Fleet> fleet, int replica)
-      : DeviceActor::base(config), fleet_(std::move(fleet)) {
-    dispatcher_.emplace(*fleet_->replicas[replica], Waker(address()));
-  }
+  DeviceActor(caf::actor_config& config, DeviceConfig device)
+      : RuntimeActor(config), device_(std::in_place, std::move(device), Waker(address())) {}
 
   const char* name() const override { return "chorus.device"; }
-  behavior_type make_behavior() override { return Handlers(this, DeviceProtocol()); }
-  void on_exit() override {
-    dispatcher_.reset();
-    fleet_.reset();
+
+  caf::behavior make_behavior() override {
+    set_exit_handler([this](caf::exit_msg& /*message*/) {
+      dismissed_ = true;
+      device_->Close();
+    });
+    return Handlers(this, detail::TypeList<ToDevice, Wakeup, FeedTransfer, Install, ReportTo>());
   }
 
-  void On(RunJob& message) { dispatcher_->Submit(std::move(message.job)); }
-  void On(Wakeup& /*message*/) { dispatcher_->Resume(); }
+  void on_exit() override {
+    device_.reset();
+    tracker_ = nullptr;
+  }
+
+  void On(ToDevice& message) { device_->Take(message.orders); }
+  void On(Wakeup& /*message*/) {}
+  void On(FeedTransfer& transfer) { device_->Take(std::move(transfer)); }
+  void On(Install& install) { device_->Install(install.program.id, std::move(install.executable)); }
+  void On(ReportTo& message) { tracker_ = std::move(message.tracker); }
 
  private:
-  std::shared_ptr<Fleet> fleet_;
-  std::optional<Dispatcher> dispatcher_;
+  void AfterMessages() override {
+    if (FromDevice news; device_->Advance(news.report)) Post(tracker_, std::move(news));
+    if (dismissed_ && device_->idle()) quit();
+  }
+
+  std::optional<Device> device_;
+  caf::actor tracker_;
+  bool dismissed_ = false;
 };
 
 }  // namespace
 
-DeviceActor SpawnDevice(caf::actor_system& system, std::shared_ptr<Fleet> fleet, int replica) {
-  return system.spawn<Device>(std::move(fleet), replica);
+caf::actor SpawnDevice(caf::actor_system& system, DeviceConfig config) {
+  return system.spawn<DeviceActor>(std::move(config));
 }
 
 }  // namespace chorus

@@ -1,22 +1,19 @@
 #pragma once
 
-#include "chorus/actors/support/caf_support.h"
-#include "chorus/runtime/device/operation.h"
+#include "chorus/actors/device/config.h"
+#include "chorus/actors/device/protocol.h"
+#include "chorus/runtime/device/executable.h"
 
 namespace chorus {
 
-struct Fleet;
-
-/// Has a device allocate, transfer, launch or read dynamic shapes. The job's event is the answer;
-/// it fails if the actor ends first.
-struct RunJob : InternalMessage {
-  JobRef job;
+/// From a loader. Null forgets the program.
+struct Install : InternalMessage {
+  ProgramId program;
+  std::shared_ptr<const Executable> executable;
 };
 
-using DeviceProtocol = detail::TypeList<RunJob, Wakeup>;
-using DeviceActor = DeviceProtocol::Apply<detail::Interface>;
-
-/// The actor that owns a replica's compute, upload and download streams.
-DeviceActor SpawnDevice(caf::actor_system& system, std::shared_ptr<Fleet> fleet, int replica);
+/// Spawns the actor that owns a replica's device. It takes ReportTo, ToDevice, Install and its
+/// feeds' FeedTransfers. When it is dismissed it stops its work, and ends with its streams.
+caf::actor SpawnDevice(caf::actor_system& system, DeviceConfig config);
 
 }  // namespace chorus

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "chorus/actors/feeds/transfers.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/transfer/literals.h"
 
 namespace chorus {
 namespace {
@@ -43,6 +45,7 @@ void Infeed::On(EnqueueBytes& enqueue, const Caller& caller, ReplyPtr reply) {
   std::vector<Literal> leaves;
   for (const Shape& leaf : enqueue.shape.Leaves()) {
     HostBuffer& bytes = enqueue.leaves[leaves.size()];
+    if (const absl::Status status = bytes.Validate(); !status.ok()) return reply->Fail(status);
     if (bytes.size() != leaf.device_bytes()) {
       return reply->Fail(InvalidArgument(leaf.ToString(), " takes ", leaf.device_bytes(),
                                          " bytes on a device, but got ", bytes.size()));
@@ -66,43 +69,64 @@ void Infeed::On(Discard& /*discard*/, const Caller& /*caller*/, ReplyPtr reply) 
 }
 
 void Infeed::Add(Waiting request) {
-  HearComplaints();
   for (const Literal& item : request.items) {
     request.bytes += item.shape().host_bytes();
     request.borrows |= Borrows(item);
   }
   absl::Status refusal;
-  if (const auto mismatch = mismatches_.extract(request.caller.client)) {
-    refusal =
-        WithContext(mismatch.mapped(), "an earlier item was dropped, and this request is refused");
+  if (const auto earlier = refusals_.extract(request.caller.client)) {
+    refusal = earlier.mapped();
   } else if (draining_) {
     refusal = RuntimeStopped();
   } else if (waiting_.size() >= kMaxWaiting ||
              (!waiting_.empty() && request.bytes > 0 &&
-              waiting_bytes_ + request.bytes > max_waiting_bytes_)) {
+              waiting_bytes_ + request.bytes > 16 * channel_.ring.max_bytes())) {
     refusal =
         ResourceExhausted(waiting_.size(), " requests with ", waiting_bytes_,
                           " bytes are already waiting for the infeed; wait for their answers");
   }
   if (!refusal.ok()) return Answer(request, refusal);
+
+  request.source = SourceFor(request.caller.client);
+  if (!request.end.ok()) EndStream();
   if (waiting_.empty()) {
     if (const std::optional<absl::Status> answer = Admit(request)) return Answer(request, *answer);
   }
   waiting_bytes_ += request.bytes;
   waiting_.push_back(std::move(request));
-  if (waiting_.size() == 1 || !uninformed_.empty()) Advance();
+  if (waiting_.size() == 1 || !failure_.ok() || !reserved_.empty()) Advance();
+}
+
+Infeed::SourceRef Infeed::SourceFor(ClientId producer) {
+  SourceRef& source = open_[producer];
+  if (source != nullptr) return source;
+  source = std::make_shared<Source>();
+  source->producer = producer;
+  source->stream = stream_;
+  source->number = sources_made_++;
+  producers_.insert(producer);
+  if (const auto failed = failed_owners_.find(producer); failed != failed_owners_.end())
+    Reserve(source, producer, failed->second.owner_ended);
+  return source;
+}
+
+void Infeed::EndStream() {
+  ++stream_;
+  std::erase_if(failed_owners_, [](const auto& entry) { return !entry.second.owner_ended; });
+  open_.clear();
 }
 
 void Infeed::Advance() {
-  HearComplaints();
+  HearNews();
+  DropLeftovers();
   AdmitWaiting();
-  if (!waiting_.empty() && !uninformed_.empty()) ReportFailure();
+  if (!waiting_.empty() && !failure_.ok()) ReportFailure();
   if (!waiting_.empty()) {
-    channel_.doorbell.Arm();
+    channel_.ring_bell.Arm();
     AdmitWaiting();
   }
   if (draining_ && waiting_.empty()) {
-    channel_.finished = true;
+    channels_->infeed_finished = true;
     Wake(&channel_.ring);
   }
 }
@@ -117,68 +141,58 @@ void Infeed::AdmitWaiting() {
   }
 }
 
-void Infeed::ReportFailure() {
-  if (failure_.runs_admitted != channel_.runs_admitted) return uninformed_.clear();
-  const std::set<ClientId> uninformed = uninformed_;
-  Abort(
-      [&](const Caller& caller) {
-        uninformed_.erase(caller.client);
-        return uninformed.contains(caller.client);
-      },
-      WithContext(failure_.status, "the program that was reading the infeed has failed"));
-}
-
 std::optional<absl::Status> Infeed::Admit(Waiting& request) {
   if (!request.end.ok()) {
     if (!channel_.ring.HasSlot()) return std::nullopt;
-    channel_.ring.Push({.end = request.end}, 0);
-    producers_.clear();
-    return absl::OkStatus();
+    Push({.end = request.end}, 0, request.source);
   }
-  if (producers_.insert(request.caller.client).second) clients_.insert(request.caller.client);
   for (; request.admitted < request.items.size(); ++request.admitted) {
-    const absl::StatusOr<bool> pushed = Push(request);
+    const absl::StatusOr<bool> pushed = PushItem(request);
     if (!pushed.ok()) return pushed.status();
     if (!*pushed) return std::nullopt;
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Infeed::Push(Waiting& request) {
+absl::StatusOr<bool> Infeed::PushItem(Waiting& request) {
   Literal& value = request.items[request.admitted];
-  InfeedItem item = {.shape = (request.shape ? *request.shape : value.shape()).WithoutLayout(),
-                     .producer = request.caller.client};
+  InfeedItem item = {.shape = (request.shape ? *request.shape : value.shape()).WithoutLayout()};
   const int64_t bytes = item.shape.device_bytes();
-  if (!channel_.ring.HasRoom(bytes)) return false;
+  // Read before the budget, so that memory which is freed meanwhile is waited for.
+  const int64_t staged = channels_->staged_items;
+  const int64_t returned = channels_->outfeed_returns;
+  if (!channel_.ring.HasRoom(bytes) ||
+      !channel_.ring.Admits(staged, channels_->staged_bytes, bytes))
+    return false;
+
   const Shape form = request.raw ? value.shape() : item.shape;
-  Transferer& transferer = replica_.transferer(Lane::kInfeed);
-  if (transferer.stager().direct() && !form.is_dynamic() && UsableInPlace(value)) {
+  if (direct_ && !form.is_dynamic() && UsableInPlace(value)) {
     AppendBuffers(value, item.host_leaves);
   } else {
-    const std::shared_ptr<Allocator>& allocator = replica_.allocator(replica_.default_memory());
-    for (const Shape& leaf : form.Leaves()) {
-      if (item.device_leaves.emplace_back(Buffer::Reserve(allocator, leaf.device_bytes())) !=
-          nullptr)
-        continue;
-      // Queued items free memory as they are read.
-      if (!channel_.ring.empty() && bytes <= allocator->limit()) return false;
+    item.staged = StagedItem::Reserve(channels_, /*infeed=*/true, bytes);
+    if (item.staged == nullptr) {
+      const Budget& budget = *channels_->budget;
+      const bool some_will_be_freed = staged > 0 || channels_->outfeed_claims > returned;
+      if (some_will_be_freed && bytes <= budget.limit()) return false;
       return ResourceExhausted("out of memory for an infeed item of ", bytes, " bytes, with ",
-                               allocator->in_use(), " in use and a limit of ", allocator->limit());
+                               budget.in_use(), " in use and a limit of ", budget.limit());
     }
-    request.last_upload = item.uploaded = replica_.RunOnFeedStream(
-        Lane::kInfeed, "infeed upload",
-        [&transferer, value, form, leaves = item.device_leaves](const TransferContext& context) {
-          CHORUS_ASSIGN_OR_RETURN(const MemoryList memory, Materialize(leaves));
-          return transferer.Upload(context, value, form, memory);
-        });
-    item.uploaded->When(Event::Stage::kDone,
-                        [&upload = *item.uploaded, channel = replica_.infeed()] {
-                          if (!upload.succeeded()) channel->doorbell.Ring();
-                        });
+    request.last_upload = item.staged->uploaded = std::make_shared<Event>();
+    Post(device_, FeedTransfer{{}, UploadItem{item.staged, value, form}, request.last_upload});
   }
   value = Literal();
-  channel_.ring.Push(std::move(item), bytes);
+  Push(std::move(item), bytes, request.source);
   return true;
+}
+
+void Infeed::Push(InfeedItem entry, int64_t bytes, const SourceRef& source) {
+  entry.source = source;
+  channel_.ring.Push(std::move(entry), bytes);
+  if (segments_.empty() || segments_.back().source != source) {
+    TrimSegments();
+    segments_.push_back({source});
+  }
+  segments_.back().end = channel_.ring.pushed();
 }
 
 void Infeed::Answer(Waiting& request, absl::Status status) {
@@ -187,61 +201,64 @@ void Infeed::Answer(Waiting& request, absl::Status status) {
     status =
         WithContext(status, "after ", request.admitted, " of ", request.items.size(), " items");
   if (!request.borrows || request.last_upload == nullptr) return request.reply->Finish(status);
-  request.last_upload->When(Event::Stage::kDone, [reply = std::shared_ptr(std::move(request.reply)),
-                                                  status] { reply->Finish(status); });
+  request.last_upload->When(Event::Stage::kDone,
+                            [reply = std::move(request.reply), status] { reply->Finish(status); });
 }
 
-void Infeed::HearComplaints() {
-  channel_.complaints.Drain([&](InfeedChannel::Complaint& complaint) {
-    if (!complaint.producer) {
-      failure_ = std::move(complaint);
-      uninformed_ = producers_;
-      return;
-    }
-    const ClientId producer = *complaint.producer;
-    const size_t waiting = waiting_.size();
-    Abort([&](const Caller& caller) { return caller.client == producer; },
-          WithContext(complaint.status, "an earlier item was dropped"));
-    if (waiting_.size() == waiting && clients_.contains(producer))
-      mismatches_.emplace(producer, std::move(complaint.status));
-  });
+int Infeed::FailWaiting(absl::FunctionRef<bool(const Waiting&)> chosen, const absl::Status& cause) {
+  return static_cast<int>(std::erase_if(waiting_, [&](Waiting& request) {
+    if (!chosen(request)) return false;
+    waiting_bytes_ -= request.bytes;
+    Answer(request, cause);
+    return true;
+  }));
 }
 
 TimePoint Infeed::Abort(absl::FunctionRef<bool(const Caller&)> chosen, const absl::Status& cause) {
+  FailWaiting([&](const Waiting& request) { return chosen(request.caller); }, cause);
   TimePoint earliest = kNever;
-  std::deque<Waiting> kept;
-  for (Waiting& request : waiting_) {
-    if (chosen(request.caller)) {
-      waiting_bytes_ -= request.bytes;
-      Answer(request, cause);
-    } else {
-      earliest = std::min(earliest, request.caller.deadline);
-      kept.push_back(std::move(request));
-    }
-  }
-  waiting_ = std::move(kept);
+  for (const Waiting& request : waiting_) earliest = std::min(earliest, request.caller.deadline);
   return earliest;
 }
 
 void Infeed::ForgetClient(ClientId client, bool crashed) {
-  Abort([&](const Caller& caller) { return caller.client == client; }, ClientEnded());
-  clients_.erase(client);
-  mismatches_.erase(client);
-  uninformed_.erase(client);
-  if (producers_.erase(client) > 0 && crashed)
-    Add({.end = Aborted("the infeed's producer crashed before it closed the stream")});
+  HearNews();
+  for (auto& [id, run] : runs_) run.owner_ended |= run.owner == client;
+  for (const SourceRef& source : reserved_) source->heir_ended |= source->heir == client;
+  refusals_.erase(client);
+  failed_owners_.erase(client);
+  if (producers_.erase(client) == 0) return;
+
+  // Each stream that loses something of the client's ends with a failure in its place.
+  const auto abandon = [&](const SourceRef& source) {
+    return Waiting{.end = Aborted("the infeed's producer ",
+                                  crashed ? "crashed before it closed the stream"
+                                          : "ended while its requests were waiting for room"),
+                   .source = source};
+  };
+  std::optional<int64_t> ended_stream;
+  std::erase_if(waiting_, [&](Waiting& request) {
+    if (request.caller.client != client) return false;
+    waiting_bytes_ -= request.bytes;
+    Answer(request, CancelledWithClient());
+    if (std::exchange(ended_stream, request.source->stream) == request.source->stream) return true;
+    request = abandon(request.source);
+    return false;
+  });
+  const auto open = open_.extract(client);
+  if (open && crashed && ended_stream != stream_) waiting_.push_back(abandon(open.mapped()));
+  if ((open && crashed) || ended_stream == stream_) EndStream();
 }
 
-void Infeed::Drain() { draining_ = true; }
-
 void Infeed::Reset(const absl::Status& cause) {
-  HearComplaints();
-  Abort([](const Caller&) { return true; }, cause);
+  FailWaiting([](const Waiting& /*request*/) { return true; }, cause);
   while (channel_.ring.Pop()) {
   }
-  producers_.clear();
-  mismatches_.clear();
-  uninformed_.clear();
+  EndStream();
+  segments_.clear();
+  reserved_.clear();
+  refusals_.clear();
+  failure_ = absl::OkStatus();
 }
 
 }  // namespace chorus

@@ -1,8 +1,12 @@
 #include "chorus/actors/feeds/outfeed.h"
 
 #include <algorithm>
+#include <limits>
 
+#include "chorus/actors/device/protocol.h"
+#include "chorus/actors/feeds/transfers.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/transfer/literals.h"
 
 namespace chorus {
 namespace {
@@ -34,16 +38,15 @@ void Outfeed::On(DequeueInto& dequeue, const Caller& caller, ReplyPtr reply) {
   Add({caller, std::move(reply), 1, dequeue.destination.shape(), std::move(dequeue.destination)});
 }
 
-void Outfeed::On(Subscriber& subscriber, ReplyPtr reply) {
+void Outfeed::On(Subscriber& subscriber, const Caller& caller, ReplyPtr reply) {
   if (subscriber_ || !waiting_.empty()) {
-    return reply->Fail(FailedPrecondition("the outfeed of replica ", replica_.number(),
-                                          " already has ",
+    return reply->Fail(FailedPrecondition("the outfeed of replica ", replica_, " already has ",
                                           subscriber_ ? "a subscriber" : "requests waiting"));
   }
-  ForgetStaleFailures();
   subscriber_ = std::move(subscriber);
+  subscribed_at_ = admissions_;
   reply->Send(Done());
-  On(Grant{std::exchange(subscriber_->credits, 0)});
+  On(Grant{std::exchange(subscriber_->credits, 0)}, caller, nullptr);
 }
 
 void Outfeed::On(Unsubscribe& /*unsubscribe*/, const Caller& /*caller*/, ReplyPtr reply) {
@@ -52,18 +55,27 @@ void Outfeed::On(Unsubscribe& /*unsubscribe*/, const Caller& /*caller*/, ReplyPt
 }
 
 void Outfeed::On(Close& /*close*/, const Caller& /*caller*/, ReplyPtr reply) {
-  channel_.ends.Push({.position = channel_.ring.pushed()});
+  // The end of a run is in the news before any item that follows it is in the ring.
+  const int64_t pushed = channel_.ring.pushed();
+  HearNews();
+  if (ends_.size() >= kMaxWaiting) {
+    return reply->Fail(ResourceExhausted(
+        ends_.size(), " ends of streams are already waiting on the outfeed of replica ", replica_,
+        "; read or discard them"));
+  }
+  AddEnd({pushed});
   reply->Send(Done());
   Advance();
 }
 
 void Outfeed::On(Discard& /*discard*/, const Caller& /*caller*/, ReplyPtr reply) {
-  DropItems();
+  // A run that was requested after the Discard may have overtaken it.
+  DropItems(last_requested_);
   reply->Send(Done());
   Advance();
 }
 
-void Outfeed::On(const Grant& grant) {
+void Outfeed::On(const Grant& grant, const Caller& /*caller*/, ReplyPtr /*reply*/) {
   if (!subscriber_) return;
   subscriber_->credits = std::min(
       subscriber_->credits + std::clamp<int64_t>(grant.credits, 0, kMaxCredits), kMaxCredits);
@@ -73,64 +85,56 @@ void Outfeed::On(const Grant& grant) {
 void Outfeed::Add(Waiting request) {
   if (subscriber_)
     return request.reply->Fail(
-        FailedPrecondition("the outfeed of replica ", replica_.number(), " has a subscriber"));
+        FailedPrecondition("the outfeed of replica ", replica_, " has a subscriber"));
   if (waiting_.size() >= kMaxWaiting) {
     return request.reply->Fail(ResourceExhausted(
         waiting_.size(), " requests are already waiting for the outfeed; wait for their answers"));
   }
-  if (waiting_.empty()) ForgetStaleFailures();
+  request.admissions = admissions_;
   waiting_.push_back(std::move(request));
   Advance();
 }
 
-void Outfeed::CollectEnds() {
-  channel_.ends.Drain([&](OutfeedChannel::End& end) {
-    // With nobody reading, empty streams would pile up without bound.
-    if (ends_.size() >= kMaxWaiting && ends_.back().position == end.position) ends_.pop_back();
-    ends_.push_back(std::move(end));
-  });
-}
-
-// A new reader wants the new program's items if all of the failed one's had been read before that
-// was launched.
-void Outfeed::ForgetStaleFailures() {
-  CollectEnds();
-  const int64_t runs = channel_.runs_admitted;
-  while (!ends_.empty() && !ends_.front().status.ok() && ends_.front().runs_admitted < runs &&
-         ends_.front().position <= channel_.read_at_admission) {
-    ends_.pop_front();
-  }
+std::optional<Outfeed::Reader> Outfeed::NextReader() const {
+  if (subscriber_) return Reader{subscriber_->client, subscribed_at_};
+  if (waiting_.empty()) return std::nullopt;
+  return Reader{waiting_.front().caller.client, waiting_.front().admissions};
 }
 
 void Outfeed::Advance() {
-  while (ServeNext()) {
-  }
+  const auto serve_all = [&] {
+    for (int64_t pushed = 0; pushed = channel_.ring.pushed(), HearNews(), ServeNext(pushed);) {
+    }
+  };
+  serve_all();
   if (waiting_.empty() && !(subscriber_ && subscriber_->credits > 0)) return;
-  channel_.doorbell.Arm();
-  while (ServeNext()) {
-  }
+  channel_.ring_bell.Arm();
+  serve_all();
 }
 
-bool Outfeed::ServeNext() {
-  // An end is pushed before the items that follow it, so it cannot be missed in this order.
-  const int64_t pushed = channel_.ring.pushed();
-  CollectEnds();
-  if (waiting_.empty() && !subscriber_) return false;
+// The news must have been heard since `pushed` was read, so that no end before it is missed.
+bool Outfeed::ServeNext(int64_t pushed) {
+  const std::optional<Reader> reader = NextReader();
+  const int64_t popped = channel_.ring.popped();
+  if (!ends_.empty() && ends_.front().position <= popped) return ServeNextEnd(reader);
   const int64_t available =
-      (ends_.empty() ? pushed : std::min(pushed, ends_.front().position)) - channel_.ring.popped();
-  if (!ends_.empty() && ends_.front().position <= channel_.ring.popped()) {
-    ServeEnd(ends_.front().status);
-    ends_.pop_front();
-    return true;
-  }
-  if (available <= 0 || (subscriber_ && subscriber_->credits == 0)) return false;
-  const EventRef download = channel_.ring.Front()->downloaded;
+      (ends_.empty() ? pushed : std::min(pushed, ends_.front().position)) - popped;
+  if (available <= 0) return false;
+
+  const OutfeedItem& next = *channel_.ring.Front();
+  Run* const run = FindRun(next.run);
+  if (run != nullptr && !GetsItems(*run, reader)) return channel_.ring.Pop().has_value();
+  if (!reader || (subscriber_ && subscriber_->credits == 0)) return false;
+  const EventRef download = next.downloaded;
   if (download != nullptr && !download->done()) {
-    if (std::exchange(watched_download_, download) != download) {
+    if (std::exchange(watched_download_, download) != download)
       download->When(Event::Stage::kDone,
-                     [channel = replica_.outfeed()] { channel->doorbell.Ring(); });
-    }
+                     [channels = channels_] { channels->outfeed.ring_bell.Ring(); });
     return false;
+  }
+  if (run != nullptr) {
+    run->readers.insert(reader->client);
+    run->read_late |= Superseded(*run);
   }
   if (download == nullptr || download->succeeded()) {
     ServeItems(available);
@@ -141,19 +145,35 @@ bool Outfeed::ServeNext() {
   return true;
 }
 
-void Outfeed::ServeEnd(const absl::Status& status) {
+bool Outfeed::ServeNextEnd(const std::optional<Reader>& reader) {
+  const End& end = ends_.front();
+  const Run* const run = FindRun(end.run);
+  if (run == nullptr || GetsEnd(*run, reader)) {
+    if (!reader) return false;
+    ServeEnd(end.status, run);
+  }
+  runs_.erase(end.run);
+  ends_.pop_front();
+  return true;
+}
+
+void Outfeed::ServeEnd(const absl::Status& status, const Run* run) {
   if (subscriber_)
-    return std::exchange(subscriber_, std::nullopt)->end({replica_.number(), status});
-  // Everyone who is waiting was waiting for this stream.
-  Abort([](const Caller&) { return true; },
-        status.ok() ? OutOfRange("the outfeed's stream has ended") : status);
+    return Post(std::exchange(subscriber_, std::nullopt)->sink, OutfeedEnd{replica_, status});
+  // Everyone who is waiting was waiting for this stream, unless they came for a later run's.
+  std::erase_if(waiting_, [&](const Waiting& request) {
+    if (run != nullptr && !GetsEnd(*run, Reader{request.caller.client, request.admissions}))
+      return false;
+    request.reply->Fail(status.ok() ? OutOfRange("the outfeed's stream has ended") : status);
+    return true;
+  });
 }
 
 void Outfeed::ServeItems(int64_t available) {
   if (subscriber_) {
     std::vector<Literal> items = Take(std::min(available, subscriber_->credits), std::nullopt);
     subscriber_->credits -= std::ssize(items);
-    return subscriber_->push({replica_.number(), std::move(items)});
+    return Post(subscriber_->sink, OutfeedItems{replica_, std::move(items)});
   }
   Waiting request = std::move(waiting_.front());
   waiting_.pop_front();
@@ -161,7 +181,8 @@ void Outfeed::ServeItems(int64_t available) {
     const absl::Status mismatch =
         InvalidArgument("the outfeed's reader expects ", request.shape->ToString(),
                         ", but the item is ", next.shape.ToString());
-    if (const OperationRef source = next.source.lock()) source->Cancel(mismatch);
+    Post(device_,
+         ToDevice{{}, {.replica = replica_, .orders = {command::Abort{next.run, mismatch}}}});
     return request.reply->Fail(mismatch);
   }
   std::vector<Literal> items = Take(std::min(available, request.max_items), request.shape);
@@ -172,8 +193,12 @@ void Outfeed::ServeItems(int64_t available) {
 std::vector<Literal> Outfeed::Take(int64_t count, const std::optional<Shape>& shape) {
   std::vector<Literal> items;
   items.reserve(count);
-  while (std::ssize(items) < count && Arrived(*channel_.ring.Front()) &&
-         Matches(*channel_.ring.Front(), shape)) {
+  const RequestId first_run = channel_.ring.Front()->run;
+  while (std::ssize(items) < count) {
+    const OutfeedItem& next = *channel_.ring.Front();
+    // Another run's items may not be for this reader.
+    const bool other_run = next.run != first_run && runs_.contains(next.run);
+    if (other_run || !Arrived(next) || !Matches(next, shape)) break;
     OutfeedItem item = *channel_.ring.Pop();
     items.push_back(std::move(item.download != nullptr ? *item.download : item.value));
   }
@@ -188,17 +213,12 @@ void Outfeed::Fill(Waiting request, Literal value) {
     CopyLiteral(value, *view);
     return request.reply->Send(*std::move(view));
   }
-  const EventRef copied =
-      replica_.RunOnFeedStream(Lane::kOutfeed, "outfeed copy",
-                               [from = std::move(value), to = *view](const TransferContext&) {
-                                 CopyLiteral(from, to);
-                                 return absl::OkStatus();
-                               });
-  copied->When(
-      Event::Stage::kDone,
-      [&event = *copied, reply = std::shared_ptr(std::move(request.reply)), to = *std::move(view)] {
-        event.status().ok() ? reply->Send(to) : reply->Fail(event.status());
-      });
+  const auto copied = std::make_shared<Event>();
+  copied->When(Event::Stage::kDone,
+               [&event = *copied, reply = std::move(request.reply), to = *view] {
+                 event.status().ok() ? reply->Send(to) : reply->Fail(event.status());
+               });
+  Post(device_, FeedTransfer{{}, CopyItem{std::move(value), *std::move(view)}, copied});
 }
 
 TimePoint Outfeed::Abort(absl::FunctionRef<bool(const Caller&)> chosen, const absl::Status& cause) {
@@ -215,21 +235,32 @@ TimePoint Outfeed::Abort(absl::FunctionRef<bool(const Caller&)> chosen, const ab
 }
 
 void Outfeed::ForgetClient(ClientId client, bool /*crashed*/) {
-  Abort([&](const Caller& caller) { return caller.client == client; }, ClientEnded());
+  HearNews();
+  Abort([&](const Caller& caller) { return caller.client == client; }, CancelledWithClient());
   if (subscriber_ && subscriber_->client == client) subscriber_.reset();
+  for (auto& [id, run] : runs_) {
+    run.owner_ended |= run.owner == client;
+    run.readers.erase(client);
+  }
 }
 
-void Outfeed::DropItems() {
-  CollectEnds();
-  ends_.clear();
-  for (int64_t count = channel_.ring.size(); count > 0; --count) channel_.ring.Pop();
+void Outfeed::DropItems(RequestId last) {
+  const auto drops = [&](RequestId run) {
+    if (run <= last) runs_.erase(run);
+    return run <= last;
+  };
+  std::erase_if(ends_, [&](const End& end) { return drops(end.run); });
+  std::erase_if(deferred_ends_, [&](const auto& entry) { return drops(entry.first); });
+  for (int64_t count = channel_.ring.size(); count > 0 && channel_.ring.Front()->run <= last;
+       --count)
+    channel_.ring.Pop();
 }
 
 void Outfeed::Reset(const absl::Status& cause) {
-  while (ServeNext()) {
+  while (ServeNext(channel_.ring.pushed())) {
   }
   ServeEnd(cause);
-  DropItems();
+  DropItems(std::numeric_limits<RequestId>::max());
 }
 
 }  // namespace chorus

@@ -1,54 +1,61 @@
 #pragma once
 
-#include <absl/status/statusor.h>
-
 #include <functional>
 #include <map>
 #include <memory>
+#include <vector>
 
-#include "chorus/actors/support/fleet.h"
-#include "chorus/actors/tracker/submission.h"
+#include "chorus/actors/device/protocol.h"
+#include "chorus/actors/tracker/loaded_program.h"
 
 namespace chorus {
 
-/// The service's loaded programs, and the kernels that they can name.
+/// The service's programs: those that are loaded, with their owners, and those that are loading.
 class ProgramLibrary {
  public:
-  using Compiled = absl::StatusOr<std::shared_ptr<const Executable>>;
+  /// Programs are numbered from `first_id`. `on_end` hears of each load that has been answered.
+  ProgramLibrary(std::vector<caf::actor> loaders, int replicas, uint64_t first_id,
+                 std::function<void(const Caller&)> on_end)
+      : loaders_(std::move(loaders)),
+        replicas_(replicas),
+        first_id_(first_id),
+        next_id_(first_id),
+        on_end_(std::move(on_end)) {}
 
-  explicit ProgramLibrary(Fleet& fleet)
-      : fleet_(fleet),
-        kernels_(std::make_shared<KernelRegistry>(fleet.options.kernels)),
-        next_id_(fleet.first_id) {}
+  void Start(decltype(Load::source) source, const Caller& caller, ReplyPtr reply);
+  void On(Loaded& loaded);
+  void StopLoads(const Selector& selector, const absl::Status& cause, bool owner_ended);
 
-  /// Compiles on the loader's thread, and calls `done` there.
-  void Compile(LoadProgram load, RequestRef request, std::function<void(Compiled)> done);
-  Compiled Build(LoadKernel load) const;
-  absl::Status AddKernel(RegisterKernel registration);
-
-  Program Add(std::shared_ptr<const Executable> executable, ClientId owner);
+  absl::StatusOr<std::shared_ptr<const LoadedProgram>> Find(ProgramId id) const;
   absl::Status Remove(ProgramId id);
   void RemoveOwnedBy(ClientId owner);
-  /// Changes all or none.
-  absl::Status SetOwner(const std::vector<ProgramId>& ids, ClientId owner);
-  int64_t size() const { return std::ssize(programs_); }
+  /// Gives `ids` and the loads of `from` to `to`: all, or none.
+  absl::Status HandOver(const std::vector<ProgramId>& ids, ClientId from, ClientId to);
 
-  absl::StatusOr<Launch> Prepare(Execute execute) const;
-  absl::StatusOr<Launch> Prepare(RunOverFeeds run) const;
+  int64_t size() const { return std::ssize(programs_); }
+  int64_t loads() const { return std::ssize(loads_); }
+  int64_t LoadsOf(ClientId client) const;
 
  private:
   struct Entry {
     std::shared_ptr<const LoadedProgram> program;
     ClientId owner = kNoClient;
   };
+  struct PendingLoad {
+    /// Dropping it stops the loaders.
+    std::shared_ptr<const ProgramId> id;
+    Caller caller;
+    ReplyPtr reply;
+    size_t answers = 0;
+  };
 
-  absl::StatusOr<const Entry*> Find(ProgramId id) const;
-
-  Fleet& fleet_;
-  // Replaced on change, since a compilation may be reading it.
-  std::shared_ptr<const KernelRegistry> kernels_;
-  std::map<uint64_t, Entry> programs_;
+  const std::vector<caf::actor> loaders_;
+  const int replicas_;
+  const uint64_t first_id_;
   uint64_t next_id_;
+  const std::function<void(const Caller&)> on_end_;
+  std::map<uint64_t, Entry> programs_;
+  std::map<uint64_t, PendingLoad> loads_;
 };
 
 }  // namespace chorus

@@ -1,385 +1,356 @@
 #include "chorus/actors/service/service_actor.h"
 
-#include <algorithm>
-#include <caf/typed_event_based_actor.hpp>
+#include <atomic>
+#include <caf/actor_system.hpp>
+#include <set>
 
-#include "chorus/actors/feeds/feed_actors.h"
+#include "chorus/actors/feeds/feed_actor.h"
 #include "chorus/actors/service/program_library.h"
+#include "chorus/actors/support/replicas.h"
+#include "chorus/actors/support/runtime_actor.h"
+#include "chorus/actors/tracker/submission.h"
 #include "chorus/actors/tracker/tracker_actor.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/transfer/feed_loop_plan.h"
 
 namespace chorus {
 namespace {
 
-struct Loaded : InternalMessage {
-  RequestRef request;
-  ProgramLibrary::Compiled executable;
-};
+// Handles and programs are numbered from 1 in a process's first runtime, and from far apart in the
+// others, so that one's are unknown to another.
+uint64_t NextFirstId() {
+  static std::atomic<uint64_t> runtimes = 0;
+  return (runtimes++ << 48) + 1;
+}
 
-using Protocol = detail::ServiceProtocol::With<Wakeup, Loaded, Relayed>;
-using Base = Protocol::Apply<detail::Interface>::base;
+Endpoints EndpointsOf(const caf::actor& service, const Deployment& deployment) {
+  Endpoints endpoints = {caf::actor_cast<ServiceActor>(service)};
+  for (const ReplicaActors& replica : deployment.replicas) {
+    endpoints.infeeds.push_back(caf::actor_cast<InfeedActor>(replica.infeed));
+    endpoints.outfeeds.push_back(caf::actor_cast<OutfeedActor>(replica.outfeed));
+  }
+  return endpoints;
+}
 
-// Numbers requests and passes them to the tracker in that order, owns the programs, applies
-// deadlines and cancellation, and supervises the other actors.
-class Service final : public Base {
+absl::Status CheckPlacement(const ProgramSignature& program, const Execute& execute, int replicas) {
+  CHORUS_RETURN_IF_ERROR(CheckReplicas(execute.replicas, replicas));
+  const int64_t named = execute.replicas.empty() ? replicas : std::ssize(execute.replicas);
+  const int wanted = program.replica_count;
+  if (wanted == 0 || wanted == named || (execute.least_busy && wanted < named))
+    return absl::OkStatus();
+  return InvalidArgument(
+      program.name, " is for ", wanted, wanted == 1 ? " replica" : " replicas", ", but ",
+      execute.replicas.empty() ? Cat("the runtime has ", named, "; name those to run on")
+                               : Cat("the request names ", named));
+}
+
+// Numbers requests and passes them to the tracker in that order. It owns the clients, programs and
+// deadlines, checks placements, and supervises the other actors.
+class Service final : public RuntimeActor {
  public:
-  Service(caf::actor_config& config, std::shared_ptr<Fleet> fleet, Endpoints feeds)
-      : Base(config), fleet_(std::move(fleet)), feeds_(std::move(feeds)), devices_(fleet_->size()) {
-    programs_.emplace(*fleet_);
-    fleet_->progress->on_failure = Waker(address());
+  Service(caf::actor_config& config, const RuntimeOptions* options, Deployment deployment)
+      : RuntimeActor(config),
+        deployment_(std::move(deployment)),
+        max_unfinished_(options->max_unfinished_requests) {
+    const uint64_t first_id = NextFirstId();
+    programs_.emplace(deployment_.loaders, replicas(), first_id, [this](const Caller& caller) {
+      deadlines_.erase({caller.deadline, caller.request});
+    });
+    tracker_ = SpawnTracker(system(), *options, deployment_.replicas, first_id, address());
+    // Before any client can reach them.
+    const Attach attach = {{}, caf::actor_cast<caf::actor>(this)};
+    for (const caf::actor& loader : deployment_.loaders) Post(loader, attach);
+    TellFeeds(attach);
   }
 
   const char* name() const override { return "chorus.service"; }
 
-  behavior_type make_behavior() override {
-    std::vector<DeviceActor> devices;
-    for (int replica = 0; replica < fleet_->size(); ++replica) {
-      devices.push_back(StartDevice(replica));
-      Supervise(feeds_.infeeds[replica]);
-      Supervise(feeds_.outfeeds[replica]);
+  caf::behavior make_behavior() override {
+    // They end in this order, since each needs those after it to finish its work.
+    stages_ = {{tracker_}, {}, {deployment_.loaders.begin(), deployment_.loaders.end()}};
+    for (const ReplicaActors& replica : deployment_.replicas) {
+      stages_[1].insert({replica.infeed, replica.outfeed});
+      stages_[2].insert(replica.device);
     }
-    tracker_ = SpawnTracker(system(), fleet_, std::move(devices));
-    Supervise(tracker_);
+    for (const std::set<caf::actor>& stage : stages_) {
+      for (const caf::actor& child : stage) monitor(child);
+    }
     set_down_handler([this](caf::down_msg& down) { OnDown(down); });
-    return Handlers(this, Protocol());
+    set_exit_handler([this](caf::exit_msg& /*message*/) { StopNow(); });
+    return Handlers(this, detail::ServiceProtocol::With<ServiceCall, RequestEnded, CatchUp, Loaded,
+                                                        ClientEnded, Wakeup, Idle>());
   }
 
   void on_exit() override {
-    CancelWhere([](const Request&) { return true; }, CancelledByShutdown());
-    DismissChildren();
+    if (programs_) programs_->StopLoads({}, CancelledByShutdown(), /*owner_ended=*/false);
+    for (const std::set<caf::actor>& stage : std::exchange(stages_, {})) {
+      for (const caf::actor& child : stage) Dismiss(child);
+    }
     programs_.reset();
-    for (const ReplyPtr& reply : shutdown_replies_) reply->Send(Done());
-    shutdown_replies_.clear();
-    requests_ = {};
+    for (const ReplyPtr& reply : std::exchange(shutdown_replies_, {})) reply->Send(Done());
     clients_.Clear();
-    children_.clear();
-    devices_.clear();
     tracker_ = nullptr;
-    feeds_ = {};
-    fleet_.reset();
+    deployment_ = {};
   }
 
   template <class Message>
   void On(Message& message, ReplyPtr reply) {
+    Take(message, clients_.WatchSender(), std::move(reply));
+  }
+  void On(ServiceCall& call) {
+    std::visit([&](auto& message) { Take(message, call.client, std::move(call.reply)); },
+               call.request);
+  }
+
+  void On(ClientEnded& ended) {
+    if (ended.client == kNoClient) return;
+    StopRequests({Selector::kClient, ended.client}, CancelledWithClient(), /*owner_ended=*/true);
+    programs_->RemoveOwnedBy(ended.client);
+  }
+  void On(RequestEnded& ended) { deadlines_.erase({ended.deadline, ended.request}); }
+  void On(CatchUp& catch_up) {
+    Submit({.request = ++last_request_}, std::move(catch_up.reply), Probe{catch_up.replica});
+  }
+  void On(Loaded& loaded) {
+    programs_->On(loaded);
+    StopIfDrained();
+  }
+  void On(Idle& /*message*/) {
+    tracker_idle_ = true;
+    StopIfDrained();
+  }
+
+  void On(Wakeup& /*message*/) {
+    if (!alarm_.Rang()) return;
+    const TimePoint now = alarm_.now();
+    // Newest first, so that work behind a stopped request does not start in its place.
+    std::set<RequestId, std::greater<>> expired;
+    for (; !deadlines_.empty() && deadlines_.begin()->first <= now;
+         deadlines_.erase(deadlines_.begin()))
+      expired.insert(deadlines_.begin()->second);
+    for (const RequestId request : expired)
+      StopRequests({Selector::kRequest, request}, DeadlineExceeded("the timeout has passed"));
+    if (drain_deadline_ <= now) return StopNow();
+    alarm_.Set(std::min(drain_deadline_, deadlines_.empty() ? kNever : deadlines_.begin()->first));
+  }
+
+ private:
+  enum class Phase : uint8_t { kRunning, kDraining, kStopping };
+
+  int replicas() const { return static_cast<int>(deployment_.replicas.size()); }
+
+  template <class Message>
+  void Take(Message& message, ClientId client, ReplyPtr reply) {
     constexpr bool kServedWhileDraining =
         detail::TypeList<Cancel, Shutdown, GetStatistics, StopTrace, Release>::kHas<Message>;
     if (phase_ == Phase::kStopping || (phase_ == Phase::kDraining && !kServedWhileDraining))
       return reply->Fail(RuntimeStopped());
-    Serve(message, std::move(reply));
-  }
-
-  void On(Relayed& relayed) {
-    std::visit([&](auto& message) { On(message, std::move(*relayed.reply)); }, relayed.request);
-  }
-
-  void On(Loaded& loaded) {
-    Request& request = *loaded.request;
-    if (!loaded.executable.ok()) return request.Cancel(loaded.executable.status());
-    if (!request.Admit()) return;
-    request.value = programs_->Add(*std::move(loaded.executable), request.caller.client);
-    request.Publish({});
-  }
-
-  void On(Wakeup& /*message*/) {
-    if (alarm_.Rang()) ApplyDeadlines();
-    if (phase_ == Phase::kStopping) {
-      if (drain_deadline_ <= alarm_.now()) DismissChildren();
-      return;
+    if constexpr (requires { message.control; }) {
+      if (message.control.timeout <= absl::ZeroDuration())
+        return reply->Fail(DeadlineExceeded("the timeout had passed when the request arrived"));
     }
-    NoticeLostDevices();
-    if (phase_ == Phase::kDraining && requests_.Unfinished().empty()) Stop();
+    Caller caller = CallerOf(message, client, alarm_);
+    caller.request = ++last_request_;
+    Serve(message, caller, std::move(reply));
   }
 
- private:
-  enum class Phase { kRunning, kDraining, kStopping };
+  void WatchDeadline(const Caller& caller) {
+    if (caller.deadline == kNever) return;
+    deadlines_.emplace(caller.deadline, caller.request);
+    alarm_.Set(caller.deadline);
+  }
 
-  struct Device {
-    DeviceActor actor;
-    bool lost = false;
-    std::vector<ReplyPtr> reset_replies;
-  };
+  template <class Content>
+  void Submit(const Caller& caller, ReplyPtr reply, Content&& content) {
+    WatchDeadline(caller);
+    Post(tracker_, Submission{{}, caller, std::move(reply), std::forward<Content>(content)});
+  }
+
+  template <class Message>
+  void TellFeeds(const Message& message) const {
+    for (const ReplicaActors& replica : deployment_.replicas) {
+      Post(replica.infeed, message);
+      Post(replica.outfeed, message);
+    }
+  }
 
   // Requests that the tracker serves.
 
   template <class Message>
-  void Serve(Message& message, ReplyPtr reply) {
-    if (RequestRef request = Open(message, std::move(reply)))
-      Forward(std::move(request), std::move(message));
-  }
-  void Serve(Execute& execute, ReplyPtr reply) { ServeLaunch(execute, std::move(reply)); }
-  void Serve(RunOverFeeds& run, ReplyPtr reply) { ServeLaunch(run, std::move(reply)); }
-  void Serve(GetStatistics& message, ReplyPtr reply) {
-    Forward(Open(message, std::move(reply)), Report{programs_->size()});
+  void Serve(Message& message, const Caller& caller, ReplyPtr reply) {
+    Submit(caller, std::move(reply), std::move(message));
   }
 
-  template <class Message>
-  void ServeLaunch(Message& message, ReplyPtr reply) {
-    RequestRef request = Open(message, std::move(reply));
-    if (request == nullptr) return;
-    absl::StatusOr<Launch> launch = programs_->Prepare(std::move(message));
-    if (!launch.ok()) return request->Cancel(launch.status());
-    Forward(std::move(request), *std::move(launch));
+  void Serve(GetStatistics& /*message*/, const Caller& caller, ReplyPtr reply) {
+    Submit(caller, std::move(reply), Survey{programs_->size(), programs_->loads()});
   }
 
-  void Serve(HandOver& hand_over, ReplyPtr reply) {
-    const ClientId from = clients_.WatchSender();
+  void Serve(Execute& execute, const Caller& caller, ReplyPtr reply) {
+    Place(programs_->Find(execute.program), execute, caller, std::move(reply));
+  }
+
+  void Serve(RunOverFeeds& run, const Caller& caller, ReplyPtr reply) {
+    const auto loop = [&]() -> absl::StatusOr<std::shared_ptr<const LoadedProgram>> {
+      CHORUS_ASSIGN_OR_RETURN(const auto step, programs_->Find(run.program));
+      FeedBinding binding = {std::move(run.infeed_parameters), std::move(run.outfeed_results),
+                             run.max_steps};
+      CHORUS_ASSIGN_OR_RETURN(FeedLoopPlan plan,
+                              FeedLoopPlan::Make(step->signature, step->needs, binding));
+      return std::make_shared<LoadedProgram>(step->id, std::move(plan.signature), plan.needs,
+                                             std::move(binding));
+    };
+    Execute execute = {.arguments = std::move(run.arguments),
+                       .keep_arguments = run.keep_arguments,
+                       .tag = std::move(run.tag),
+                       .reply = run.reply,
+                       .replicas = std::move(run.replicas),
+                       .least_busy = run.least_busy,
+                       .donations = std::move(run.donations)};
+    Place(loop(), execute, caller, std::move(reply));
+  }
+
+  void Place(absl::StatusOr<std::shared_ptr<const LoadedProgram>> found, Execute& execute,
+             const Caller& caller, ReplyPtr reply) {
+    const absl::Status status =
+        found.ok() ? CheckPlacement((*found)->signature, execute, replicas()) : found.status();
+    if (!status.ok()) return reply->Fail(status);
+    const ExecutionNeeds& needs = (*found)->needs;
+    if ((*found)->uses_feeds()) {
+      const RunRequested notice = {{},
+                                   caller.request,
+                                   caller.client,
+                                   current_sender() ? current_sender()->address() : nullptr};
+      for (int rank = 0;
+           rank < (execute.replicas.empty() ? replicas() : std::ssize(execute.replicas)); ++rank) {
+        const ReplicaActors& replica =
+            deployment_.replicas[execute.replicas.empty() ? rank : execute.replicas[rank]];
+        if (needs.infeed) Post(replica.infeed, notice);
+        if (needs.outfeed) Post(replica.outfeed, notice);
+      }
+    }
+    Submit(caller, std::move(reply), Execution{*std::move(found), std::move(execute)});
+  }
+
+  void Serve(HandOver& hand_over, const Caller& caller, ReplyPtr reply) {
     const ClientId to = clients_.Watch(hand_over.to);
-    if (const absl::Status status = programs_->SetOwner(hand_over.programs, to); !status.ok())
+    if (const absl::Status status = programs_->HandOver(hand_over.programs, caller.client, to);
+        !status.ok())
       return reply->Fail(status);
-    for (const RequestRef& request : requests_.Unfinished()) {
-      if (request->caller.client == from && from != kNoClient) request->caller.client = to;
-    }
-    Forward(Untracked(std::move(reply), to), Reassign{std::move(hand_over.handles)});
-  }
-
-  // Requests with a Control are counted and can be stopped. Null if the request has been refused.
-  template <class Message>
-  RequestRef Open(const Message& message, ReplyPtr reply) {
-    const Caller caller = clients_.CallerOf(message);
-    Reply& duty = *reply;
-    RequestRef request;
-    if constexpr (requires { message.control; }) {
-      request = Tracked(std::move(reply), caller, message.control.timeout);
-    } else {
-      request = Untracked(std::move(reply), caller.client);
-    }
-    if (request != nullptr) duty.Attach(request);
-    return request;
-  }
-
-  static RequestRef Untracked(ReplyPtr reply, ClientId client) {
-    auto request = std::make_shared<Request>(std::move(reply), nullptr);
-    request->caller.client = client;
-    return request;
-  }
-
-  RequestRef Tracked(ReplyPtr reply, const Caller& caller, absl::Duration timeout) {
-    if (const int64_t unfinished = fleet_->progress->unfinished;
-        unfinished >= fleet_->options.max_unfinished_requests) {
-      reply->Fail(ResourceExhausted(unfinished,
-                                    " requests are unfinished, which is the limit; wait for some, "
-                                    "or raise max_unfinished_requests"));
-      return nullptr;
-    }
-    if (timeout <= absl::ZeroDuration()) {
-      reply->Fail(DeadlineExceeded("the timeout had passed when the request arrived"));
-      return nullptr;
-    }
-    auto request = std::make_shared<Request>(std::move(reply), fleet_->progress);
-    request->caller = caller;
-    request->number = ++last_number_;
-    if (Tracer& tracer = *fleet_->tracer; tracer.enabled()) {
-      const int64_t now = Tracer::Now();
-      tracer.Add({"service", "request", "request", now, Tracer::Now(), request->number});
-    }
-    alarm_.Set(caller.deadline);
-    requests_.Add(request);
-    return request;
-  }
-
-  template <class Content>
-  void Forward(RequestRef request, Content content) {
-    const ClientId owner = request->caller.client;
-    Post(tracker_, Submit{{}, {std::move(request), owner, std::move(content)}});
+    Submit(caller, std::move(reply), Reassign{std::move(hand_over.handles), to});
   }
 
   // Programs.
 
-  void Serve(LoadProgram& load, ReplyPtr reply) {
-    const RequestRef request = Open(load, std::move(reply));
-    if (request == nullptr) return;
-    programs_->Compile(std::move(load), request,
-                       [self = address(), request](ProgramLibrary::Compiled executable) {
-                         Post(self, Loaded{{}, request, std::move(executable)});
-                       });
+  void Serve(LoadProgram& load, const Caller& caller, ReplyPtr reply) {
+    if (load.replica_count < 0 || load.replica_count > replicas()) {
+      return reply->Fail(InvalidArgument("replica_count is ", load.replica_count,
+                                         ", but the runtime has ", replicas(), " replicas"));
+    }
+    if (programs_->LoadsOf(caller.client) >= max_unfinished_) {
+      return reply->Fail(ResourceExhausted("this client has ", max_unfinished_,
+                                           " loads unfinished, which is max_unfinished_requests"));
+    }
+    if (load.replica_count == 0) load.replica_count = replicas();
+    WatchDeadline(caller);
+    programs_->Start(std::move(load), caller, std::move(reply));
   }
-  void Serve(LoadKernel& load, ReplyPtr reply) {
-    ProgramLibrary::Compiled executable = programs_->Build(std::move(load));
-    if (!executable.ok()) return reply->Fail(executable.status());
-    reply->Send(programs_->Add(*std::move(executable), clients_.WatchSender()));
+  void Serve(LoadKernel& load, const Caller& caller, ReplyPtr reply) {
+    programs_->Start(std::move(load), caller, std::move(reply));
   }
-  void Serve(RegisterKernel& kernel, ReplyPtr reply) {
-    reply->Finish(programs_->AddKernel(std::move(kernel)));
+  void Serve(RegisterKernel& kernel, const Caller& /*caller*/, ReplyPtr reply) {
+    Post(deployment_.loaders[0], AddKernel{{}, std::move(kernel), std::move(reply)});
   }
-  void Serve(Unload& unload, ReplyPtr reply) { reply->Finish(programs_->Remove(unload.program)); }
+  void Serve(Unload& unload, const Caller& /*caller*/, ReplyPtr reply) {
+    reply->Finish(programs_->Remove(unload.program));
+  }
 
-  // Watching.
-
-  void Serve(StartTrace& start, ReplyPtr reply) {
-    fleet_->tracer->Start(std::max<int64_t>(start.max_spans, 0));
-    reply->Send(Done());
-  }
-  void Serve(StopTrace& /*stop*/, ReplyPtr reply) { reply->Send(fleet_->tracer->Stop()); }
-  void Serve(GetEndpoints& /*message*/, ReplyPtr reply) {
-    Endpoints endpoints = feeds_;
-    endpoints.service = caf::actor_cast<ServiceActor>(this);
-    SendEndpoints(*reply, std::move(endpoints));
+  void Serve(GetEndpoints& /*message*/, const Caller& /*caller*/, ReplyPtr reply) {
+    SendEndpoints(*reply, EndpointsOf(caf::actor_cast<caf::actor>(this), deployment_));
   }
 
   // Stopping work.
 
-  void Serve(Cancel& cancel, ReplyPtr reply) {
-    const ClientId sender = clients_.WatchSender();
-    CancelWhere([&](const Request& request) { return request.caller.MatchedBy(cancel, sender); },
-                CancelledOnRequest());
-    for (int replica = 0; replica < fleet_->size(); ++replica)
-      TellFeeds(replica, CancelWaiting{{}, cancel, sender});
+  void Serve(Cancel& cancel, const Caller& caller, ReplyPtr reply) {
+    const Selector selector = Selector::For(cancel, caller.client);
+    StopRequests(selector, CancelledOnRequest());
+    TellFeeds(StopWaiting{{}, selector, CancelledOnRequest()});
     reply->Send(Done());
   }
 
-  // Newest first, so that work behind a cancelled request does not start in its place.
-  void CancelWhere(absl::FunctionRef<bool(const Request&)> chosen, const absl::Status& cause) {
-    const std::vector<RequestRef>& requests = requests_.Unfinished();
-    for (auto request = requests.rbegin(); request != requests.rend(); ++request) {
-      if (chosen(**request)) (*request)->Cancel(cause);
-    }
+  void StopRequests(const Selector& selector, const absl::Status& cause, bool owner_ended = false) {
+    programs_->StopLoads(selector, cause, owner_ended);
+    Submit({}, nullptr, Stop{selector, cause, owner_ended});
+    StopIfDrained();
   }
 
-  void ApplyDeadlines() {
-    const TimePoint now = alarm_.now();
-    TimePoint next = kNever;
-    std::string waits;
-    for (const RequestRef& request : requests_.Unfinished()) {
-      if (request->caller.deadline > now) next = std::min(next, request->caller.deadline);
-      if (waits.empty() && request->published() && request->collectives != nullptr)
-        waits = request->collectives->DescribeWaits();
-    }
-    CancelWhere([&](const Request& request) { return request.caller.deadline <= now; },
-                DeadlineExceeded("the timeout has passed", waits.empty() ? "" : ": ", waits));
-    if (drain_deadline_ <= now)
-      CancelWhere([](const Request&) { return true; }, CancelledByShutdown());
-    alarm_.Set(drain_deadline_ > now ? std::min(next, drain_deadline_) : next);
+  // Supervision and shutdown.
+
+  void Serve(Shutdown& shutdown, const Caller& /*caller*/, ReplyPtr reply) {
+    shutdown_replies_.push_back(std::move(reply));
+    drain_deadline_ = std::min(drain_deadline_, After(alarm_.now(), shutdown.drain));
+    if (drain_deadline_ <= alarm_.now()) return StopNow();
+    alarm_.Set(drain_deadline_);
+    if (std::exchange(phase_, Phase::kDraining) == Phase::kDraining) return;
+    TellFeeds(DrainFeed());
+    Submit({}, nullptr, Drain());
   }
 
-  // Supervision.
-
-  template <class Actor>
-  void Supervise(const Actor& child) {
-    monitor(child);
-    children_.push_back(caf::actor_cast<caf::actor>(child));
+  void StopIfDrained() {
+    if (phase_ != Phase::kDraining || !tracker_idle_ || programs_->loads() > 0) return;
+    phase_ = Phase::kStopping;
+    EndNextStage();
   }
 
-  const DeviceActor& StartDevice(int replica) {
-    devices_[replica].actor = SpawnDevice(system(), fleet_, replica);
-    Supervise(devices_[replica].actor);
-    return devices_[replica].actor;
+  void StopNow() {
+    phase_ = Phase::kStopping;
+    drain_deadline_ = TimePoint::min();
+    StopRequests({}, CancelledByShutdown());
+    EndNextStage();
   }
 
-  template <class Message>
-  void TellFeeds(int replica, const Message& message) {
-    Post(feeds_.infeeds[replica], message);
-    Post(feeds_.outfeeds[replica], message);
+  void EndNextStage() {
+    const auto stage = std::ranges::find_if_not(stages_, &std::set<caf::actor>::empty);
+    if (stage == stages_.end()) return quit();
+    if (stage == stages_.begin()) return Submit({}, nullptr, Drain{.quit = true});
+    const bool retire = stage == stages_.begin() + 1 && alarm_.now() < drain_deadline_;
+    for (const caf::actor& child : *stage) retire ? Post(child, RetireFeed()) : Dismiss(child);
   }
 
   void OnDown(const caf::down_msg& down) {
-    if (std::erase_if(children_, [&](const caf::actor& child) { return child == down.source; }) ==
-        0) {
-      const ClientId client = clients_.Forget(down.source);
-      if (client == kNoClient) return;
-      CancelWhere([&](const Request& request) { return request.caller.client == client; },
-                  ClientEnded());
-      programs_->RemoveOwnedBy(client);
-      return Forward(Untracked(nullptr, client), ReleaseOwned());
-    }
-    if (phase_ == Phase::kStopping) {
-      if (children_.empty()) quit();
+    for (std::set<caf::actor>& stage : stages_) {
+      if (stage.erase(caf::actor_cast<caf::actor>(down.source)) == 0) continue;
+      // Nothing can go on without any one of them.
+      if (phase_ != Phase::kStopping) return StopNow();
+      if (stage.empty()) EndNextStage();
       return;
     }
-    const auto device = std::ranges::find_if(
-        devices_, [&](const Device& entry) { return entry.actor.address() == down.source; });
-    // Nothing can go on without the tracker or a feed.
-    if (device == devices_.end()) return quit(down.reason);
-    const auto replica = static_cast<int>(device - devices_.begin());
-    const absl::Status cause =
-        Unavailable("the device of replica ", fleet_->numbering.NumberOf(replica),
-                    device->reset_replies.empty() ? " crashed" : " was reset");
-    Post(tracker_, DeviceReplaced{{}, replica, cause, StartDevice(replica)});
-    FailWorkOn(replica, cause);
-    const absl::Status health = fleet_->replicas[replica]->executor()->health();
-    for (const ReplyPtr& reply : std::exchange(device->reset_replies, {})) {
-      reply->Finish(health.ok() ? health
-                                : Unavailable("the device cannot be used again in this process: ",
-                                              health.message()));
-    }
+    ClientEnded ended = clients_.Forget(down);
+    On(ended);
   }
 
-  void FailWorkOn(int replica, const absl::Status& cause) {
-    CancelWhere(
-        [&](const Request& request) {
-          return request.AnyJob(
-              [&](const Job& job) { return job.replica == fleet_->numbering.NumberOf(replica); });
-        },
-        cause);
-    TellFeeds(replica, ResetFeed{{}, cause});
-  }
-
-  void NoticeLostDevices() {
-    for (int replica = 0; replica < fleet_->size(); ++replica) {
-      const absl::Status health = fleet_->replicas[replica]->executor()->health();
-      if (!health.ok() && !std::exchange(devices_[replica].lost, true)) FailWorkOn(replica, health);
-    }
-  }
-
-  void Serve(ResetDevice& reset, ReplyPtr reply) {
-    if (const absl::Status status = fleet_->CheckReplica(reset.replica); !status.ok())
-      return reply->Fail(status);
-    devices_[reset.replica].reset_replies.push_back(std::move(reply));
-    send_exit(devices_[reset.replica].actor, caf::exit_reason::kill);
-  }
-
-  // Shutdown.
-
-  void Serve(Shutdown& shutdown, ReplyPtr reply) {
-    shutdown_replies_.push_back(std::move(reply));
-    drain_deadline_ = std::min(drain_deadline_, After(alarm_.now(), shutdown.drain));
-    ApplyDeadlines();
-    if (std::exchange(phase_, Phase::kDraining) == Phase::kDraining) return;
-    for (int replica = 0; replica < fleet_->size(); ++replica) TellFeeds(replica, DrainFeed());
-    const std::function<void()> wake = Waker(address());
-    for (const RequestRef& request : requests_.Unfinished())
-      request->ended().When(Event::Stage::kDone, wake);
-    wake();
-  }
-
-  void Stop() {
-    phase_ = Phase::kStopping;
-    if (drain_deadline_ <= alarm_.now()) return DismissChildren();
-    send_exit(tracker_, caf::exit_reason::user_shutdown);
-    for (int replica = 0; replica < fleet_->size(); ++replica) {
-      send_exit(devices_[replica].actor, caf::exit_reason::user_shutdown);
-      TellFeeds(replica, RetireFeed());
-    }
-  }
-
-  void DismissChildren() {
-    for (const caf::actor& child : children_) send_exit(child, caf::exit_reason::user_shutdown);
-  }
-
-  std::shared_ptr<Fleet> fleet_;
-  Endpoints feeds_;
-  std::vector<Device> devices_;
-  TrackerActor tracker_;
-  std::vector<caf::actor> children_;
+  Deployment deployment_;
+  const int64_t max_unfinished_;
+  caf::actor tracker_;
+  // The live children: the tracker, the feeds, and the devices and loaders.
+  std::vector<std::set<caf::actor>> stages_;
   std::optional<ProgramLibrary> programs_;
-  RequestList requests_;
-  uint64_t last_number_ = 0;
+
+  RequestId last_request_ = 0;
+  std::set<std::pair<TimePoint, RequestId>> deadlines_;
   ClientWatch clients_{*this};
   Alarm alarm_{*this};
+
   Phase phase_ = Phase::kRunning;
+  bool tracker_idle_ = false;
   TimePoint drain_deadline_ = kNever;
   std::vector<ReplyPtr> shutdown_replies_;
 };
 
 }  // namespace
 
-Endpoints SpawnService(caf::actor_system& system, const std::shared_ptr<Fleet>& fleet) {
-  Endpoints endpoints;
-  for (int replica = 0; replica < fleet->size(); ++replica) {
-    endpoints.infeeds.push_back(SpawnInfeed(system, fleet, replica));
-    endpoints.outfeeds.push_back(SpawnOutfeed(system, fleet, replica));
-  }
-  endpoints.service = system.spawn<Service>(fleet, endpoints);
-  return endpoints;
+Endpoints SpawnService(caf::actor_system& system, const RuntimeOptions& options,
+                       Deployment deployment) {
+  return EndpointsOf(system.spawn<Service>(&options, deployment), deployment);
 }
 
 }  // namespace chorus

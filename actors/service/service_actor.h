@@ -1,21 +1,20 @@
 #pragma once
 
-#include <memory>
-
-#include "chorus/actors/support/caf_support.h"
+#include "chorus/actors/device/protocol.h"
+#include "chorus/actors/options.h"
 
 namespace chorus {
 
-struct Fleet;
-
-/// A request that a cluster's worker passes on, with its own way to answer.
-struct Relayed : InternalMessage {
+/// A request from a Client, which is no actor.
+struct ServiceCall : InternalMessage {
+  ClientId client = kNoClient;
   detail::ServiceRequests::Apply<std::variant> request;
-  /// Shared only because messages must be copyable.
-  std::shared_ptr<ReplyPtr> reply;
+  ReplyPtr reply;
 };
 
-/// Spawns the service and the actors that it supervises. They all end when it does.
-Endpoints SpawnService(caf::actor_system& system, const std::shared_ptr<Fleet>& fleet);
+/// Spawns the service and its tracker. The service supervises them and `deployment`: all end when
+/// it is dismissed, or when any of them fails.
+Endpoints SpawnService(caf::actor_system& system, const RuntimeOptions& options,
+                       Deployment deployment);
 
 }  // namespace chorus

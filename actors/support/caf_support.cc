@@ -1,16 +1,19 @@
 #include "chorus/actors/support/caf_support.h"
 
+#include <absl/hash/hash.h>
+
 #include <caf/actor_system.hpp>
 #include <caf/execution_unit.hpp>
 
 namespace chorus {
 namespace {
 
-thread_local caf::execution_unit* current_worker = nullptr;
+thread_local caf::execution_unit* current_thread = nullptr;
 
 // CAF's own promises may be fulfilled only by their actor, and say nothing when dropped.
 class ActorReply final : public Reply {
  public:
+  ActorReply() = default;
   explicit ActorReply(caf::local_actor& self) {
     caf::mailbox_element& request = *self.current_mailbox_element();
     if (request.mid.is_answered()) return;
@@ -39,7 +42,7 @@ class ActorReply final : public Reply {
   void Answer(T content) {
     if (receiver_ == nullptr) return;
     Deliver(
-        std::exchange(receiver_, nullptr),
+        std::exchange(receiver_, nullptr).get(),
         caf::make_mailbox_element(std::move(sender_), id_, std::move(stages_), std::move(content)));
   }
 
@@ -50,29 +53,39 @@ class ActorReply final : public Reply {
   caf::message_id id_;
 };
 
-ClientId IdOf(const caf::actor_addr& client) {
-  return reinterpret_cast<ClientId>(caf::actor_cast<caf::actor_control_block*>(client));
+// A Client takes its id from the same sequence as its system's actors. Those of other systems are
+// told apart by their node.
+ClientId IdOf(const caf::actor_addr& client, const caf::node_id& own_node) {
+  if (client.node() == own_node) return client.id();
+  return absl::HashOf(to_string(client.node()), client.id()) | ClientId{1} << 63;
 }
 
 }  // namespace
 
-HandlerScope::HandlerScope(caf::local_actor& self)
-    : outer_(std::exchange(current_worker, self.context())) {}
+HandlerScope::HandlerScope(caf::execution_unit* scheduler_thread)
+    : outer_(std::exchange(current_thread, scheduler_thread)) {}
 
-HandlerScope::~HandlerScope() { current_worker = outer_; }
+HandlerScope::~HandlerScope() { current_thread = outer_; }
 
-void Deliver(const caf::strong_actor_ptr& receiver, caf::mailbox_element_ptr element) {
+void Deliver(caf::actor_control_block* receiver, caf::mailbox_element_ptr element) {
   if (receiver == nullptr) return;
   const bool same_system =
-      current_worker != nullptr && &current_worker->system() == receiver->home_system;
-  receiver->enqueue(std::move(element), same_system ? current_worker : nullptr);
+      current_thread != nullptr && &current_thread->system() == receiver->home_system;
+  receiver->enqueue(std::move(element), same_system ? current_thread : nullptr);
 }
 
 std::function<void()> Waker(caf::actor_addr actor) {
   return [actor = std::move(actor)] { Post(actor, Wakeup()); };
 }
 
-ReplyPtr TakeReply(caf::local_actor& self) { return std::make_unique<ActorReply>(self); }
+ReplyPtr TakeReply(caf::local_actor& self) {
+  const caf::mailbox_element& request = *self.current_mailbox_element();
+  if (request.sender != nullptr || !request.stages.empty())
+    return std::make_shared<ActorReply>(self);
+  // Nobody hears the answer to an anonymous request, so all of them share one that does nothing.
+  static ActorReply& unheard = *new ActorReply();
+  return {ReplyPtr(), &unheard};
+}
 
 void SendEndpoints(Reply& reply, Endpoints endpoints) {
   static_cast<ActorReply&>(reply).Answer(std::move(endpoints));
@@ -94,24 +107,31 @@ bool Alarm::Rang() {
 }
 
 ClientId ClientWatch::Watch(const caf::actor_addr& client) {
-  const ClientId id = IdOf(client);
-  if (id == kNoClient || !clients_.emplace(id, client).second) return id;
+  if (!client) return kNoClient;
+  const auto [entry, is_new] =
+      clients_.try_emplace(caf::actor_cast<caf::actor_control_block*>(client));
+  if (!is_new) return entry->second.id;
+  entry->second = {client, IdOf(client, self_.node())};
   if (const auto alive = caf::actor_cast<caf::strong_actor_ptr>(client)) {
     self_.monitor(alive);
   } else {
     Post(self_.address(), caf::down_msg{client, caf::exit_reason::unknown});
   }
-  return id;
+  return entry->second.id;
 }
 
 ClientId ClientWatch::WatchSender() {
   const caf::strong_actor_ptr& sender = self_.current_sender();
-  const auto id = reinterpret_cast<ClientId>(sender.get());
-  return id == kNoClient || clients_.contains(id) ? id : Watch(sender->address());
+  if (sender == nullptr) return kNoClient;
+  const auto known = clients_.find(sender.get());
+  return known != clients_.end() ? known->second.id : Watch(sender->address());
 }
 
-ClientId ClientWatch::Forget(const caf::actor_addr& client) {
-  return clients_.erase(IdOf(client)) > 0 ? IdOf(client) : kNoClient;
+ClientEnded ClientWatch::Forget(const caf::down_msg& down) {
+  const auto entry = clients_.extract(caf::actor_cast<caf::actor_control_block*>(down.source));
+  return {{},
+          entry ? entry.mapped().id : kNoClient,
+          down.reason && down.reason != caf::exit_reason::unreachable};
 }
 
 }  // namespace chorus

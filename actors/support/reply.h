@@ -1,16 +1,15 @@
 #pragma once
 
-#include <absl/status/status.h>
-
+#include <algorithm>
 #include <chrono>
 #include <memory>
 #include <variant>
 
 #include "chorus/messages/requests.h"
+#include "chorus/runtime/device/ids.h"
+#include "chorus/runtime/device/task_queue.h"
 
 namespace chorus {
-
-class Request;
 
 using ReplyValue = detail::Replies::Apply<std::variant>;
 
@@ -19,21 +18,15 @@ using ReplyValue = detail::Replies::Apply<std::variant>;
 class Reply {
  public:
   virtual ~Reply() = default;
-
   virtual void Send(ReplyValue value) = 0;
   virtual void Fail(const absl::Status& error) = 0;
-  /// Shows the request that now has this duty, before the tracker sees it.
-  virtual void Attach(const std::shared_ptr<Request>& /*request*/) {}
 
   /// Sends Done, or the error.
   void Finish(const absl::Status& status) { status.ok() ? Send(Done()) : Fail(status); }
 };
-using ReplyPtr = std::unique_ptr<Reply>;
 
-/// Identifies a live client actor.
-using ClientId = uintptr_t;
-/// Stands for anonymous senders, and owns what nobody else does.
-inline constexpr ClientId kNoClient = 0;
+/// It has one holder at a time, and is shared only because CAF's messages must be copyable.
+using ReplyPtr = std::shared_ptr<Reply>;
 
 /// On the actor system's clock, which tests replace.
 using TimePoint = std::chrono::steady_clock::time_point;
@@ -44,27 +37,43 @@ inline TimePoint After(TimePoint now, absl::Duration timeout) {
   return now + absl::ToChronoNanoseconds(std::max(timeout, absl::ZeroDuration()));
 }
 
-/// Who asked, and what can stop their request.
+/// Who asked, and what their Control says.
 struct Caller {
-  /// Whether `cancel`, sent by `sender`, is meant for this request.
-  bool MatchedBy(const Cancel& cancel, ClientId sender) const {
-    return cancel.ticket.id != 0 ? ticket == cancel.ticket
-                                 : client == sender && sender != kNoClient;
-  }
-
   ClientId client = kNoClient;
+  /// Set by the service.
+  RequestId request = 0;
+  /// Whether the request has a Control. Only those are limited, paced and cancelled.
+  bool controlled = false;
+  int priority = 0;
   Ticket ticket;
   TimePoint deadline = kNever;
 };
 
+/// Picks the requests that are to be stopped.
+struct Selector {
+  enum Kind : uint8_t { kAll, kRequest, kClient, kTicket };
+
+  static Selector For(const Cancel& cancel, ClientId sender) {
+    return cancel.ticket.id != 0 ? Selector{kTicket, cancel.ticket.id} : Selector{kClient, sender};
+  }
+
+  bool Matches(const Caller& caller) const {
+    if (kind == kAll) return true;
+    const uint64_t own = kind == kRequest  ? caller.request
+                         : kind == kClient ? caller.client
+                                           : caller.ticket.id;
+    return own == id && id != 0;
+  }
+
+  Kind kind = kAll;
+  uint64_t id = 0;
+};
+
 inline absl::Status RuntimeStopped() { return absl::UnavailableError("the runtime has shut down"); }
-inline absl::Status CancelledByShutdown() {
-  return absl::CancelledError("the runtime is shutting down");
-}
 inline absl::Status CancelledOnRequest() {
   return absl::CancelledError("the request was cancelled");
 }
-inline absl::Status ClientEnded() {
+inline absl::Status CancelledWithClient() {
   return absl::CancelledError("the client that made the request has ended");
 }
 

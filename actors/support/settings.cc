@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <caf/actor_system_config.hpp>
+#include <caf/thread_hook.hpp>
 #include <climits>
 
+#include "chorus/actors/support/scheduler.h"
 #include "chorus/runtime/core/status.h"
 
 namespace chorus {
@@ -30,7 +32,9 @@ constexpr Count kCounts[] = {
      &RuntimeOptions::max_unfinished_requests},
 };
 
-// CAF expects options to be added by a subclass, but the configuration is the application's.
+// Nothing public adds an option: CAF 0.17 leaves that to a subclass, and the configuration is the
+// application's. An option that is not declared is refused on the command line, and is missing from
+// the help. The member is protected, and so part of CAF's interface for subclasses.
 struct OptionAccess : caf::actor_system_config {
   static constexpr auto kCustomOptions = &OptionAccess::custom_options_;
 };
@@ -54,6 +58,41 @@ int ReadInt(const caf::actor_system_config& config, const std::string& name, int
 template <class T>
 void SetDefault(caf::actor_system_config& config, const std::string& key, T value) {
   if (!caf::get_if<T>(&config.content, key)) config.set(key, value);
+}
+
+struct SchedulerFactory {
+  caf::actor_system::module* operator()(caf::actor_system& system) const {
+    return MakeScheduler(system, nullptr);
+  }
+};
+
+// The application may choose its scheduler after Configure(), as in a file or on its command line.
+// A hook's init() comes after all that, and before the system makes its modules.
+class SchedulerChoice final : public caf::thread_hook {
+ public:
+  void init(caf::actor_system& system) override {
+    // The system was given a mutable configuration, which may have moved since Configure().
+    auto& config = const_cast<caf::actor_system_config&>(system.config());
+    auto& factories = config.module_factories;
+    std::erase_if(factories, [](const auto& factory) {
+      return factory.template target<SchedulerFactory>() != nullptr;
+    });
+    const caf::atom_value stealing = caf::atom("stealing");
+    if (caf::get_or(config, "scheduler.policy", stealing) == stealing &&
+        !caf::get_or(config, "scheduler.enable-profiling", false)) {
+      // A scheduler that the application loads comes later, and so replaces this one.
+      factories.insert(factories.begin(), SchedulerFactory());
+    }
+  }
+  void thread_started() override {}
+  void thread_terminates() override {}
+};
+
+// By default CAF's idle workers poll, which takes cores from kernels, and nap in a way that no
+// message interrupts. With these they sleep until they are woken.
+void StopPolling(caf::actor_system_config& config) {
+  SetDefault<int64_t>(config, "work-stealing.aggressive-poll-attempts", 1);
+  SetDefault<int64_t>(config, "work-stealing.moderate-poll-attempts", 0);
 }
 
 }  // namespace
@@ -94,13 +133,21 @@ absl::Status ApplySettings(const caf::actor_system_config& config, RuntimeOption
   return absl::OkStatus();
 }
 
-// By default CAF's idle workers poll, which takes cores from kernels, and nap in a way that no
-// message interrupts. With these they sleep until they are woken.
 void TuneScheduler(caf::actor_system_config& config) {
-  SetDefault<int64_t>(config, "work-stealing.aggressive-poll-attempts", 1);
-  SetDefault<int64_t>(config, "work-stealing.moderate-poll-attempts", 0);
-  SetDefault<caf::timespan>(config, "work-stealing.relaxed-sleep-duration",
-                            std::chrono::milliseconds(100));
+  StopPolling(config);
+  config.add_thread_hook<SchedulerChoice>();
+}
+
+absl::StatusOr<std::unique_ptr<caf::actor_system>> StartActorSystem(
+    caf::actor_system_config& config) {
+  StopPolling(config);
+  absl::Status failure;
+  config.module_factories.emplace_back(
+      [&failure](caf::actor_system& system) { return MakeScheduler(system, &failure); });
+  auto system = std::make_unique<caf::actor_system>(config);
+  config.module_factories.pop_back();
+  CHORUS_RETURN_IF_ERROR(failure);
+  return system;
 }
 
 }  // namespace chorus

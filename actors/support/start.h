@@ -1,22 +1,30 @@
 #pragma once
 
+#include "chorus/actors/device/protocol.h"
 #include "chorus/actors/runtime.h"
-#include "chorus/actors/support/fleet.h"
+#include "chorus/runtime/device/task_thread.h"
 
 namespace chorus {
 
-/// Starts runtimes whose replicas are on workers. It is handed in, so that only the applications
-/// that use it link the network's libraries.
+/// Reaches devices that are in workers. It is handed in, so that only the applications that use it
+/// link the network's libraries.
 class Cluster {
  public:
-  virtual ~Cluster() = default;
+  struct Connections {
+    Deployment deployment;
+    /// Closes them, and blocks until their threads have ended. It waits for no actor.
+    std::function<void()> close;
+  };
 
-  /// Sets the endpoints and `stop` of `state`.
-  virtual absl::Status Start(const RuntimeOptions& options, detail::RuntimeState& state) = 0;
+  virtual ~Cluster() = default;
+  /// Blocks until every worker has opened its devices.
+  virtual absl::StatusOr<Connections> Connect(caf::actor_system& system,
+                                              const RuntimeOptions& options,
+                                              const std::shared_ptr<ThreadGroup>& threads) = 0;
 };
 
-/// Runtime::Start, with substitutes.
+/// Runtime::Start, with every thread but the actor system's from `queues`.
 absl::StatusOr<std::unique_ptr<Runtime>> StartWith(caf::actor_system& system,
-                                                   RuntimeOptions options, Substitutes substitutes);
+                                                   RuntimeOptions options, TaskQueueFactory queues);
 
 }  // namespace chorus

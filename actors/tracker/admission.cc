@@ -1,141 +1,114 @@
 #include "chorus/actors/tracker/admission.h"
 
-#include <algorithm>
-
+#include "chorus/actors/support/replicas.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/device/memory_space.h"
 
 namespace chorus {
-namespace {
 
-template <class Events>
-void AddOnce(Events& events, const EventRef& event) {
-  if (events.empty() || events.back() != event) events.push_back(event);
+absl::Status Admission::CheckExists(int replica) const {
+  return CheckReplicas({&replica, 1}, std::ssize(ledger_.all_replicas));
 }
 
-std::vector<Handle> HandlesIn(const ReplyValue& value) {
-  if (const auto* one = std::get_if<Handle>(&value)) return {*one};
-  if (const auto* several = std::get_if<Handles>(&value)) return several->handles;
-  return {};
+absl::Status Admission::CheckUsable(int replica) const {
+  CHORUS_RETURN_IF_ERROR(CheckExists(replica));
+  const absl::Status& health = account(replica).health;
+  if (health.ok()) return health;
+  return Unavailable("the device of replica ", replica, " is lost: ", health.message());
 }
 
-}  // namespace
-
-absl::Status Admission::CheckHealth(int index) const {
-  CHORUS_RETURN_IF_ERROR(fleet().CheckReplica(index));
-  const absl::Status health = replica(index).executor()->health();
-  return health.ok() ? health
-                     : Unavailable("the device of replica ", replica(index).number(),
-                                   " is lost: ", health.message());
+absl::StatusOr<ReplicaList> Admission::Choose(std::optional<int> one,
+                                              const std::vector<int>& several) const {
+  if (one && !several.empty()) return InvalidArgument("set either replica or replicas, not both");
+  CHORUS_RETURN_IF_ERROR(CheckReplicas(several, std::ssize(ledger_.all_replicas)));
+  ReplicaList chosen = one               ? ReplicaList{*one}
+                       : several.empty() ? ledger_.all_replicas
+                                         : ReplicaList(several.begin(), several.end());
+  for (const int replica : chosen) CHORUS_RETURN_IF_ERROR(CheckUsable(replica));
+  return chosen;
 }
 
-absl::StatusOr<Value*> Admission::Find(Handle handle, std::optional<int> only) const {
-  CHORUS_ASSIGN_OR_RETURN(Value * value, handles().Find(handle));
-  if (only) {
-    CHORUS_RETURN_IF_ERROR(fleet().CheckReplica(*only));
-    if (!value->Covers(*only))
-      return InvalidArgument("handle ", handle.id, " has no buffer on replica ", *only);
+absl::Status Admission::CheckIntact(Handle handle, ReplicatedValue& value, int replica) const {
+  if (!value.IsOn(replica)) {
+    CHORUS_RETURN_IF_ERROR(CheckExists(replica));
+    return InvalidArgument("handle ", handle.id, " has no buffer on replica ", replica);
   }
-  for (int index = only.value_or(value->first_replica);
-       index < (only ? *only + 1 : value->end_replica); ++index) {
-    CHORUS_RETURN_IF_ERROR(CheckHealth(index));
-    const Ledger::Loss& loss = ledger_.losses[index];
-    if (value->epoch < loss.epoch)
-      return Unavailable("handle ", handle.id, " was lost: ", loss.cause.message());
-  }
+  if (!account(replica).health.ok()) return CheckUsable(replica);
+  const std::span<AllocationRef> leaves = value.On(replica);
+  if (!leaves.empty() && leaves[0] == nullptr)
+    return Unavailable("handle ", handle.id, " was lost: ", account(replica).last_loss.message());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ReplicatedValue*> Admission::Find(Handle handle, std::optional<int> only) const {
+  CHORUS_ASSIGN_OR_RETURN(ReplicatedValue * value, handles().Find(handle));
+  for (const int replica : only ? std::span<const int>(&*only, 1) : value->replicas)
+    CHORUS_RETURN_IF_ERROR(CheckIntact(handle, *value, replica));
   return value;
 }
 
-absl::StatusOr<Value> Admission::NewValue(const Shape& shape, std::optional<int> only) const {
-  if (only) CHORUS_RETURN_IF_ERROR(fleet().CheckReplica(*only));
-  Value value = {.shape = shape,
-                 .first_replica = only.value_or(0),
-                 .end_replica = only ? *only + 1 : fleet().size(),
-                 .epoch = ledger_.epoch};
-  for (int index = value.first_replica; index < value.end_replica; ++index)
-    CHORUS_RETURN_IF_ERROR(CheckHealth(index));
-  return value;
-}
-
-absl::StatusOr<BufferRef> Admission::Reserve(int index, MemoryKind kind, int64_t size) {
+absl::StatusOr<AllocationRef> Admission::Reserve(Part& part, MemoryKind kind, int64_t size) {
   if (static_cast<int>(kind) >= kMemoryKinds)
     return InvalidArgument("there is no memory of kind ", static_cast<int>(kind));
-  if (kind == MemoryKind::kUnified && !replica(index).executor()->info().unified_memory) {
-    return Unimplemented("the device of replica ", replica(index).number(),
-                         " has no unified memory");
+  if (kind == MemoryKind::kUnified && !account(part.replica).facts.unified_memory)
+    return Unimplemented("the device of replica ", part.replica, " has no unified memory");
+  if (AllocationRef buffer = account(part.replica).Reserve(kind, size)) {
+    part.command->creates.push_back({part.Keep(buffer), kind, size});
+    return buffer;
   }
-  const std::shared_ptr<Allocator>& allocator = replica(index).allocator(kind);
-  auto total = std::find_if(reserved_.rbegin(), reserved_.rend(),
-                            [&](const auto& entry) { return entry.first == allocator.get(); });
-  int64_t& bytes =
-      total != reserved_.rend() ? total->second : reserved_.emplace_back(allocator.get(), 0).second;
-  bytes += size;
-  if (BufferRef buffer = Buffer::Reserve(allocator, size)) return buffer;
-  shortage_ = {index, allocator.get(), bytes};
+  shortage_ = {part.replica, kind, size};
+  for (const command::NewBuffer& reserved : part.command->creates)
+    shortage_->bytes += reserved.kind == kind ? reserved.size : 0;
   return absl::ResourceExhaustedError("out of memory");
 }
 
-absl::StatusOr<BufferRef> Admission::ReserveScratch(int index, MemoryKind kind, int64_t size) {
-  std::vector<std::weak_ptr<Buffer>>& known = ledger_.scratch[index];
-  std::erase_if(known, std::mem_fn(&std::weak_ptr<Buffer>::expired));
-  // Sizes must match, or a run of small programs could keep a large block for ever.
-  for (const std::weak_ptr<Buffer>& entry : known) {
-    BufferRef buffer = entry.lock();
-    if (buffer != nullptr && buffer->size() == size && buffer->allocator().kind() == kind)
-      return buffer;
+absl::StatusOr<AllocationRef> Admission::Duplicate(Part& part, const AllocationRef& original) {
+  CHORUS_ASSIGN_OR_RETURN(AllocationRef copy, Reserve(part, original->kind, original->size));
+  part.Copies(original, copy);
+  return copy;
+}
+
+absl::StatusOr<AllocationRef> Admission::Share(Part& part, const AllocationRef& leaf) {
+  if (leaf == nullptr || leaf->count(Allocation::kWriteLease) == 0) return leaf;
+  return Duplicate(part, leaf);
+}
+
+MemoryKind Admission::KindFor(const Shape& leaf) const {
+  const MemoryKind kind = KindOfMemorySpace(leaf.memory_space()).value_or(MemoryKind::kDevice);
+  return kind == MemoryKind::kDevice ? ledger_.default_memory : kind;
+}
+
+void Admission::ReplaceOnCommit(AllocationRef& leaf, AllocationRef fresh) {
+  replacements_.emplace_back(&leaf, std::move(fresh));
+}
+
+absl::Status Admission::Commit() {
+  for (const Part& part : parts()) {
+    if (!request_->caller.controlled || !requests_.AtLimit(request_->caller.client, part.replica))
+      continue;
+    replica_at_limit_ = part.replica;
+    return ResourceExhausted("this client has as many unfinished requests on replica ",
+                             part.replica,
+                             " as it may; wait for some, or raise max_unfinished_requests");
   }
-  CHORUS_ASSIGN_OR_RETURN(BufferRef buffer, Reserve(index, kind, size));
-  known.push_back(buffer);
-  return buffer;
+  for (auto& [leaf, fresh] : replacements_) HandleTable::Replace(*leaf, std::move(fresh));
+  return absl::OkStatus();
 }
 
-Job& Admission::AddJob(int replica, Lane lane, const char* name, std::optional<int64_t> bytes) {
-  constexpr int64_t kBriefBytes = 32 << 10;
-  Job& job = *jobs_.emplace_back(
-      std::make_shared<Job>(submission_.request, fleet().numbering.NumberOf(replica), lane, name));
-  job.brief = bytes && *bytes <= kBriefBytes;
-  return job;
+Handle Admission::Add(ReplicatedValue&& value, const std::string& tag) {
+  return request_->new_handles.emplace_back(
+      handles().Add(std::move(value), request_->caller.client, tag));
 }
 
-void Admission::Awaits(Job& job, Buffer& buffer) {
-  EventRef& definition = buffer.uses.definition;
-  if (definition != nullptr && definition->succeeded()) definition.reset();
-  if (definition != nullptr && definition != job.event) AddOnce(job.needs, definition);
-}
-
-void Admission::Reads(Job& job, Buffer& buffer) {
-  Awaits(job, buffer);
-  auto& readers = buffer.uses.readers;
-  if (readers.size() == readers.capacity()) {
-    readers.erase(std::remove_if(readers.begin(), readers.end(), std::mem_fn(&Event::done)),
-                  readers.end());
-  }
-  AddOnce(readers, job.event);
-}
-
-void Admission::Writes(Job& job, Buffer& buffer) {
-  Awaits(job, buffer);
-  for (const EventRef& reader : buffer.uses.readers) {
-    if (reader != job.event && !reader->done()) AddOnce(job.follows, reader);
-  }
-  buffer.uses.readers.clear();
-  buffer.uses.definition = job.event;
-}
-
-void Admission::Answer(ReplyValue value, ReplyWhen when) {
-  if (when == ReplyWhen::kAccepted) {
-    // Work that waits on a feed may need this very client to go on, so nothing is paced behind it.
-    const Progress& progress = *fleet().progress;
-    if (jobs_.empty() || progress.unfinished <= fleet().options.pace_after_requests ||
-        progress.on_feeds > 0) {
-      return request().AnswerNow(std::move(value));
-    }
-    request().value_outlives_failure = true;
-  } else if (std::vector<Handle> made = HandlesIn(value); !made.empty()) {
-    request().undo = [submit = ledger_.submit_later, made = std::move(made)] {
-      submit({.request = std::make_shared<Request>(nullptr, nullptr), .content = Release{made}});
-    };
-  }
-  request().value = std::move(value);
+void Admission::Start(ReplyPtr reply) {
+  request_->reply = std::move(reply);
+  // A part that was only there for copies that proved needless has nothing to do.
+  const auto idle = std::ranges::remove_if(request_->parts, [&](const Part& part) {
+    return when_ == ReplyWhen::kAccepted && part.kept.empty() &&
+           std::holds_alternative<command::Wait>(part.command->operation);
+  });
+  if (!idle.empty()) request_->parts.erase(idle.begin(), idle.end());
+  requests_.Start(std::move(request_), when_);
 }
 
 }  // namespace chorus

@@ -1,128 +1,131 @@
 #pragma once
 
-#include <functional>
 #include <optional>
+#include <span>
 
-#include "chorus/actors/support/fleet.h"
-#include "chorus/actors/tracker/handle_table.h"
+#include "chorus/actors/tracker/request_table.h"
 #include "chorus/actors/tracker/submission.h"
 
 namespace chorus {
 
-/// The allocation tracker's lasting state.
-struct Ledger {
-  /// The last time that a replica's device actor died.
-  struct Loss {
-    int64_t epoch = 0;
-    int count = 0;
-    absl::Status cause;
-  };
-
-  Fleet& fleet;
-  /// Has the tracker take a submission later. Safe on any thread.
-  std::function<void(Submission)> submit_later;
-  HandleTable handles{fleet.first_id};
-  std::vector<Loss> losses{fleet.replicas.size()};
-  int64_t epoch = 0;
-  /// By replica, the temporary memory of unfinished executions.
-  std::vector<std::vector<std::weak_ptr<Buffer>>> scratch{fleet.replicas.size()};
-};
-
-/// Turns one request into jobs, in two phases. The first finds values and reserves memory on every
-/// replica; it can fail, and changes nothing. Commit() starts the second, which cannot fail: it
-/// orders the jobs after earlier work, consumes donations and registers handles.
+/// Turns one request into commands, in two phases. The first finds values, reserves memory on every
+/// replica and drafts the commands; it can fail, and changes nothing. The second, after Commit(),
+/// cannot fail: it consumes donations and registers handles.
 class Admission {
  public:
-  /// What a request lacked.
+  /// The memory that a request lacked.
   struct Shortage {
     int replica = 0;
-    const Allocator* allocator = nullptr;
+    MemoryKind kind = MemoryKind::kDevice;
     /// With what the request had already reserved there.
     int64_t bytes = 0;
   };
 
-  Admission(Ledger& ledger, const Submission& submission)
-      : ledger_(ledger), submission_(submission) {}
+  Admission(Ledger& ledger, RequestTable& requests, const Caller& caller)
+      : ledger_(ledger), requests_(requests), request_(std::make_unique<Request>(caller)) {}
 
   Ledger& ledger() const { return ledger_; }
   HandleTable& handles() const { return ledger_.handles; }
-  Fleet& fleet() const { return ledger_.fleet; }
-  Replica& replica(int index) const { return *ledger_.fleet.replicas[index]; }
-  Request& request() const { return *submission_.request; }
-  ClientId owner() const { return submission_.owner; }
+  Account& account(int replica) const { return ledger_.accounts[replica]; }
+  RequestTable& requests() const { return requests_; }
+  Request& request() { return *request_; }
 
   // The first phase.
 
+  absl::Status CheckExists(int replica) const;
+  /// That the replica exists and its device is not lost.
+  absl::Status CheckUsable(int replica) const;
+  /// The usable replicas that a request names, or all of them.
+  absl::StatusOr<ReplicaList> Choose(std::optional<int> one, const std::vector<int>& several) const;
+  /// That `value`, which `handle` names, has its buffers on `replica`.
+  absl::Status CheckIntact(Handle handle, ReplicatedValue& value, int replica) const;
   /// A live value that is intact on `replica`, or on all of its replicas.
-  absl::StatusOr<Value*> Find(Handle handle, std::optional<int> replica) const;
-  /// A value without buffers yet, on one replica or all.
-  absl::StatusOr<Value> NewValue(const Shape& shape, std::optional<int> replica) const;
-  absl::StatusOr<BufferRef> Reserve(int replica, MemoryKind kind, int64_t size);
-  /// As Reserve, but shared with the executions before this one, since they run one at a time.
-  absl::StatusOr<BufferRef> ReserveScratch(int replica, MemoryKind kind, int64_t size);
-  /// Set once Reserve() has run into a limit.
-  const std::optional<Shortage>& shortage() const { return shortage_; }
+  absl::StatusOr<ReplicatedValue*> Find(Handle handle, std::optional<int> replica) const;
 
-  /// False if the request has been cancelled.
-  bool Commit() { return committed_ = request().Admit(); }
-  bool committed() const { return committed_; }
+  /// The request's command for a replica that has none yet. Valid until the next call.
+  template <class Operation>
+  Part& AddPart(int replica, Operation&& operation) {
+    Part& part = request_->parts.emplace_back(replica);
+    part.command->operation = std::forward<Operation>(operation);
+    return part;
+  }
+  std::span<Part> parts() { return {request_->parts.data(), request_->parts.size()}; }
+  /// A buffer that the part's command creates.
+  absl::StatusOr<AllocationRef> Reserve(Part& part, MemoryKind kind, int64_t size);
+  /// A new buffer that the part's command first fills from `original`.
+  absl::StatusOr<AllocationRef> Duplicate(Part& part, const AllocationRef& original);
+  /// A buffer with the value of `leaf` that another handle or a lease for reading may share.
+  absl::StatusOr<AllocationRef> Share(Part& part, const AllocationRef& leaf);
+  /// Where a leaf lives: in the memory space of its shape, if it names one, or else by default.
+  MemoryKind KindFor(const Shape& leaf) const;
+  /// Has Commit() point a leaf of a live value at `fresh`.
+  void ReplaceOnCommit(AllocationRef& leaf, AllocationRef fresh);
+
+  /// ResourceExhausted if the client has too many unfinished requests on one of the replicas.
+  absl::Status Commit();
+
+  /// Why the first phase failed, if it is worth trying again.
+  const std::optional<Shortage>& shortage() const { return shortage_; }
+  std::optional<int> replica_at_limit() const { return replica_at_limit_; }
 
   // The second phase.
 
-  /// `bytes` is how much the job moves, if it is a transfer.
-  Job& AddJob(int replica, Lane lane, const char* name,
-              std::optional<int64_t> bytes = std::nullopt);
-  static void Awaits(Job& job, Buffer& buffer);
-  static void Reads(Job& job, Buffer& buffer);
-  static void Writes(Job& job, Buffer& buffer);
-  Handle Add(Value value, const std::string& tag) {
-    if (uint64_t& id = request().next_handle; id != 0) handles().SetNextId(id++);
-    return handles().Add(std::move(value), owner(), tag);
+  Handle Add(ReplicatedValue&& value, const std::string& tag);
+  /// Without this the answer is request().value, when the commands have completed.
+  template <class Value>
+  void Answer(Value value, ReplyWhen when) {
+    request_->value.emplace<Value>(std::move(value));
+    when_ = when;
   }
-  /// Answers now or when the jobs end. Without this the answer is request().value, at the end.
-  void Answer(ReplyValue value, ReplyWhen when);
-
-  std::span<const JobRef> jobs() const { return jobs_; }
+  void Start(ReplyPtr reply);
 
  private:
-  absl::Status CheckHealth(int replica) const;
-
   Ledger& ledger_;
-  const Submission& submission_;
-  absl::InlinedVector<std::pair<const Allocator*, int64_t>, 2> reserved_;
+  RequestTable& requests_;
+  std::unique_ptr<Request> request_;
+  ReplyWhen when_ = ReplyWhen::kDone;
+  std::vector<std::pair<AllocationRef*, AllocationRef>> replacements_;
   std::optional<Shortage> shortage_;
-  bool committed_ = false;
-  absl::InlinedVector<JobRef, 2> jobs_;
+  std::optional<int> replica_at_limit_;
 };
 
-// One for each kind of submission. An error is the request's answer. Until it commits, each leaves
-// its request as it was, so that it can be tried again when there is more memory.
+// One for each kind of request. An error is the request's answer. Until it commits, each leaves its
+// request as it was, so that it can be tried again.
 
-// admit_launch.cc
-absl::Status Admit(Admission& admission, Launch& launch);
+// admit_execution.cc
+absl::Status Admit(Admission& admission, Execution& execution);
 // admit_transfers.cc
 absl::Status Admit(Admission& admission, Upload& upload);
 absl::Status Admit(Admission& admission, Allocate& allocate);
 absl::Status Admit(Admission& admission, Download& download);
 absl::Status Admit(Admission& admission, DownloadInto& download);
 absl::Status Admit(Admission& admission, ReadShape& read);
-absl::Status Admit(Admission& admission, AllocatePinned& allocate);
+absl::Status Admit(Admission& admission, CopyValue& copy);
 absl::Status Admit(Admission& admission, Advise& advise);
 // admit_bytes.cc
 absl::Status Admit(Admission& admission, WriteBytes& write);
 absl::Status Admit(Admission& admission, ReadBytes& read);
 absl::Status Admit(Admission& admission, ReadBytesInto& read);
 absl::Status Admit(Admission& admission, CopyBytes& copy);
-// admit_handles.cc
+// admit_addresses.cc
 absl::Status Admit(Admission& admission, Register& registration);
 absl::Status Admit(Admission& admission, Resolve& resolve);
-absl::Status Admit(Admission& admission, IndexAddresses& index);
+absl::Status Admit(Admission& admission, AllocatePinned& allocate);
+// admit_handles.cc
 absl::Status Admit(Admission& admission, Await& await);
 absl::Status Admit(Admission& admission, Deconstruct& deconstruct);
+absl::Status Admit(Admission& admission, SplitByReplica& split);
+absl::Status Admit(Admission& admission, JoinByReplica& join);
 absl::Status Admit(Admission& admission, Release& release);
 absl::Status Admit(Admission& admission, Reassign& reassign);
-absl::Status Admit(Admission& admission, ReleaseOwned& release);
-// report.cc
-absl::Status Admit(Admission& admission, Report& report);
+// admit_management.cc
+absl::Status Admit(Admission& admission, Survey& survey);
+absl::Status Admit(Admission& admission, Probe& probe);
+absl::Status Admit(Admission& admission, StartTrace& start);
+absl::Status Admit(Admission& admission, StopTrace& stop);
+absl::Status Admit(Admission& admission, ResetDevice& reset);
+
+/// Stops a replica's requests, and takes its buffers from every handle.
+void LoseDevice(Ledger& ledger, RequestTable& requests, int replica, const absl::Status& cause);
 
 }  // namespace chorus

@@ -1,5 +1,7 @@
 // Ranges of bytes within values.
 
+#include <cstdlib>
+
 #include "chorus/actors/tracker/admission.h"
 #include "chorus/runtime/core/status.h"
 
@@ -7,94 +9,65 @@ namespace chorus {
 namespace {
 
 struct Range {
-  DeviceMemory memory() const { return buffer->memory().Slice(offset, size); }
-
-  BufferRef buffer;
-  int64_t offset = 0;
+  /// The place in its value that refers to the buffer.
+  AllocationRef* leaf = nullptr;
   int64_t size = 0;
 };
 
-// A range, and the place in its value that refers to its buffer.
-struct Located {
-  BufferRef* leaf = nullptr;
-  Range range;
-};
-
-absl::StatusOr<Located> Locate(const Admission& admission, const Location& location,
-                               std::optional<int64_t> size) {
-  CHORUS_ASSIGN_OR_RETURN(Value * value, admission.Find(location.handle, location.replica));
+absl::StatusOr<Range> Locate(const Admission& admission, const Location& location,
+                             std::optional<int64_t> size) {
+  CHORUS_ASSIGN_OR_RETURN(ReplicatedValue * value,
+                          admission.Find(location.handle, location.replica));
   if (location.leaf < 0 || location.leaf >= value->shape.leaf_count()) {
     return OutOfRange("a value of shape ", value->shape.ToString(), " has no leaf ", location.leaf);
   }
-  BufferRef& leaf = value->On(location.replica)[location.leaf];
-  const int64_t rest = location.offset >= 0 ? leaf->size() - location.offset : -1;
+  AllocationRef& leaf = value->On(location.replica)[location.leaf];
+  const int64_t rest = location.offset >= 0 ? leaf->size - location.offset : -1;
   if (rest < 0 || size.value_or(0) < 0 || size.value_or(0) > rest) {
     return OutOfRange(size.value_or(0), " bytes at offset ", location.offset,
-                      " do not lie within the ", leaf->size(), " bytes of leaf ", location.leaf,
+                      " do not lie within the ", leaf->size, " bytes of leaf ", location.leaf,
                       " of handle ", location.handle.id);
   }
-  return Located{&leaf, {leaf, location.offset, size.value_or(rest)}};
+  return Range{&leaf, size.value_or(rest)};
 }
 
-// Commits to a job that has `write` change a range. A buffer that something else can see is
-// replaced with a copy first. Gives null if the request has been cancelled.
-absl::StatusOr<Job*> CommitWrite(Admission& admission, int replica, const char* name,
-                                 Located target,
-                                 std::function<absl::Status(CommandQueue&, DeviceMemory)> write) {
-  BufferRef original;
-  if (const Buffer& buffer = *target.range.buffer;
-      buffer.uses.handles > 1 || buffer.uses.leases > 0) {
-    original = target.range.buffer;
-    CHORUS_ASSIGN_OR_RETURN(target.range.buffer,
-                            admission.Reserve(replica, buffer.allocator().kind(), buffer.size()));
+// Makes `leaf` the output of the part's command, or else a copy that takes its place.
+absl::Status WriteTo(Admission& admission, Part& part, AllocationRef& leaf) {
+  if (!leaf->copy_on_write()) {
+    part.Writes(leaf);
+    return absl::OkStatus();
   }
-  if (!admission.Commit()) return nullptr;
-  Job& job = admission.AddJob(replica, Lane::kUpload, name,
-                              original ? original->size() : target.range.size);
-  if (original != nullptr) {
-    Admission::Reads(job, *original);
-    admission.handles().Replace(*target.leaf, target.range.buffer);
-  }
-  Admission::Writes(job, *target.range.buffer);
-  job.work = [original, range = target.range, write = std::move(write)](CommandQueue& queue) {
-    if (original != nullptr) {
-      CHORUS_RETURN_IF_ERROR(range.buffer->Materialize());
-      CHORUS_RETURN_IF_ERROR(queue.Copy(original->memory(), range.buffer->memory()));
-    }
-    return write(queue, range.memory());
-  };
-  return &job;
+  if (leaf->count(Allocation::kWriteLease) > 0)
+    return FailedPrecondition(
+        "the value is both leased for writing and shared with another handle");
+  CHORUS_ASSIGN_OR_RETURN(AllocationRef copy, admission.Duplicate(part, leaf));
+  part.Writes(copy);
+  admission.ReplaceOnCommit(leaf, std::move(copy));
+  return absl::OkStatus();
 }
 
 absl::Status AdmitRead(Admission& admission, const Location& from, std::optional<int64_t> size,
                        std::optional<HostBuffer> destination) {
-  CHORUS_ASSIGN_OR_RETURN(const Located source, Locate(admission, from, size));
-  if (!admission.Commit()) return absl::OkStatus();
-  Job& job = admission.AddJob(from.replica, Lane::kDownload, "read", source.range.size);
-  Admission::Reads(job, *source.range.buffer);
-  job.work = [&stager = admission.replica(from.replica).transferer(Lane::kDownload).stager(),
-              &request = admission.request(), range = source.range,
-              destination = std::move(destination)](CommandQueue& queue) {
-    CHORUS_ASSIGN_OR_RETURN(request.value,
-                            destination ? *destination : HostBuffer::Allocate(range.size));
-    return stager.Read({queue, request.cancellation()}, range.memory(),
-                       std::get<HostBuffer>(request.value));
-  };
-  return absl::OkStatus();
+  CHORUS_ASSIGN_OR_RETURN(const Range source, Locate(admission, from, size));
+  admission
+      .AddPart(from.replica, command::Read{.offset = from.offset,
+                                           .size = source.size,
+                                           .destination = {std::move(destination)}})
+      .Reads(*source.leaf);
+  admission.request().value = HostBuffer();
+  return admission.Commit();
 }
 
 }  // namespace
 
 absl::Status Admit(Admission& admission, WriteBytes& write) {
-  CHORUS_ASSIGN_OR_RETURN(Located target, Locate(admission, write.to, write.bytes.size()));
-  return CommitWrite(
-             admission, write.to.replica, "write", std::move(target),
-             [&stager = admission.replica(write.to.replica).transferer(Lane::kUpload).stager(),
-              &request = admission.request(),
-              bytes = write.bytes](CommandQueue& queue, DeviceMemory to) {
-               return stager.Write({queue, request.cancellation()}, to, bytes);
-             })
-      .status();
+  CHORUS_RETURN_IF_ERROR(write.bytes.Validate());
+  CHORUS_ASSIGN_OR_RETURN(const Range target, Locate(admission, write.to, write.bytes.size()));
+  Part& part = admission.AddPart(write.to.replica, command::Write{write.to.offset});
+  part.command->payload =
+      std::make_shared<command::Payload>(command::Payload{.bytes = {write.bytes}});
+  CHORUS_RETURN_IF_ERROR(WriteTo(admission, part, *target.leaf));
+  return admission.Commit();
 }
 
 absl::Status Admit(Admission& admission, ReadBytes& read) {
@@ -102,28 +75,31 @@ absl::Status Admit(Admission& admission, ReadBytes& read) {
 }
 
 absl::Status Admit(Admission& admission, ReadBytesInto& read) {
+  CHORUS_RETURN_IF_ERROR(read.destination.Validate());
   return AdmitRead(admission, read.from, read.destination.size(), read.destination);
 }
 
 absl::Status Admit(Admission& admission, CopyBytes& copy) {
-  CHORUS_ASSIGN_OR_RETURN(const Located source, Locate(admission, copy.from, copy.size));
-  const Range& from = source.range;
-  CHORUS_ASSIGN_OR_RETURN(Located target, Locate(admission, copy.to, from.size));
-  if (source.leaf == target.leaf && std::abs(from.offset - target.range.offset) < from.size) {
+  const auto& [from, to] = std::tie(copy.from, copy.to);
+  CHORUS_ASSIGN_OR_RETURN(const Range source, Locate(admission, from, copy.size));
+  CHORUS_ASSIGN_OR_RETURN(const Range target, Locate(admission, to, source.size));
+  if (source.leaf == target.leaf && std::abs(from.offset - to.offset) < source.size)
     return InvalidArgument("the source and the destination of the copy overlap");
+  if (from.replica == to.replica) {
+    admission.AddPart(to.replica, command::Copy{from.offset, to.offset, source.size})
+        .Reads(*source.leaf);
+  } else {
+    const bool one_process =
+        admission.account(from.replica).worker == admission.account(to.replica).worker;
+    admission.AddPart(from.replica, command::Read{from.offset, source.size, one_process})
+        .Reads(*source.leaf);
+    admission.AddPart(to.replica, command::Write{to.offset});
+    admission.request().receivers = {to.replica};
+    admission.request().lent = {*source.leaf};
   }
-  const bool peer = copy.from.replica != copy.to.replica;
-  CHORUS_ASSIGN_OR_RETURN(
-      Job * job, CommitWrite(admission, copy.to.replica, "copy", std::move(target),
-                             [from, peer](CommandQueue& queue, DeviceMemory to) {
-                               return peer ? queue.CopyFromPeer(from.buffer->allocator().executor(),
-                                                                from.memory(), to)
-                                           : queue.Copy(from.memory(), to);
-                             }));
-  if (job == nullptr) return absl::OkStatus();
-  Admission::Reads(*job, *from.buffer);
+  CHORUS_RETURN_IF_ERROR(WriteTo(admission, admission.parts().back(), *target.leaf));
   admission.Answer(Done(), copy.reply);
-  return absl::OkStatus();
+  return admission.Commit();
 }
 
 }  // namespace chorus

@@ -9,14 +9,14 @@ namespace {
 
 constexpr size_t kFatesRemembered = 4096;
 
-int64_t TotalBytes(const Value& value) {
-  return value.shape.device_bytes() * (value.end_replica - value.first_replica);
+int64_t TotalBytes(const ReplicatedValue& value) {
+  return value.shape.device_bytes() * std::ssize(value.replicas);
 }
 
 const char* Describe(HandleTable::Fate fate) {
   switch (fate) {
     case HandleTable::Fate::kDonated:
-      return "was donated to an execution; use the result that took its place";
+      return "was donated to an execution, which used it up whether or not it then finished";
     case HandleTable::Fate::kOwnerEnded:
       return "was released when its owner ended; use HandOver to keep it";
     default:
@@ -26,9 +26,17 @@ const char* Describe(HandleTable::Fate fate) {
 
 }  // namespace
 
-Handle HandleTable::Add(Value value, ClientId owner, const std::string& tag) {
+ReplicatedValue ReplicatedValue::Blank(const Shape& shape, ReplicaList replicas) {
+  std::ranges::sort(replicas);
+  const size_t buffers = replicas.size() * shape.leaf_count();
+  return {shape, std::move(replicas), AllocationList(buffers)};
+}
+
+Handle HandleTable::Add(ReplicatedValue&& value, ClientId owner, const std::string& tag) {
   const Handle handle = {next_id_++};
-  for (const BufferRef& buffer : value.buffers) Retain(*buffer);
+  for (const AllocationRef& buffer : value.buffers) {
+    if (buffer != nullptr) buffer->Hold(Allocation::kHandle);
+  }
   const TagTotals::iterator totals = tags_.try_emplace(tag).first;
   ++totals->second.handles;
   totals->second.bytes += TotalBytes(value);
@@ -37,7 +45,7 @@ Handle HandleTable::Add(Value value, ClientId owner, const std::string& tag) {
   return handle;
 }
 
-absl::StatusOr<Value*> HandleTable::Find(Handle handle) {
+absl::StatusOr<ReplicatedValue*> HandleTable::Find(Handle handle) {
   if (const auto entry = entries_.find(handle.id); entry != entries_.end())
     return &entry->second.value;
   if (handle.id < first_id_ || handle.id >= next_id_)
@@ -51,8 +59,8 @@ absl::StatusOr<Value*> HandleTable::Find(Handle handle) {
 bool HandleTable::Remove(Handle handle, Fate fate) {
   const auto found = entries_.find(handle.id);
   if (found == entries_.end()) return false;
-  const Entry& entry = found->second;
-  for (const BufferRef& buffer : entry.value.buffers) Drop(*buffer);
+  Entry& entry = found->second;
+  for (AllocationRef& buffer : entry.value.buffers) Replace(buffer, nullptr);
   entry.tag->second.bytes -= TotalBytes(entry.value);
   if (--entry.tag->second.handles == 0) tags_.erase(entry.tag);
   if (const auto owned = owned_.find(entry.owner); owned != owned_.end())
@@ -66,7 +74,17 @@ bool HandleTable::Remove(Handle handle, Fate fate) {
 void HandleTable::RemoveOwnedBy(ClientId owner) {
   const auto owned = owned_.extract(owner);
   if (owned.empty()) return;
-  for (const uint64_t id : owned.mapped()) Remove({id}, Fate::kOwnerEnded);
+  // A hash table's order would keep a seed from replaying.
+  std::vector<uint64_t> ids(owned.mapped().begin(), owned.mapped().end());
+  std::ranges::sort(ids);
+  for (const uint64_t id : ids) Remove({id}, Fate::kOwnerEnded);
+}
+
+void HandleTable::DropBuffersOn(int replica) {
+  for (auto& [id, entry] : entries_) {
+    if (!entry.value.IsOn(replica)) continue;
+    for (AllocationRef& leaf : entry.value.On(replica)) Replace(leaf, nullptr);
+  }
 }
 
 void HandleTable::SetOwner(Handle handle, ClientId owner) {
@@ -76,40 +94,10 @@ void HandleTable::SetOwner(Handle handle, ClientId owner) {
   entry.owner = owner;
 }
 
-void HandleTable::Replace(BufferRef& leaf, BufferRef fresh) {
-  Retain(*fresh);
-  Drop(*leaf);
+void HandleTable::Replace(AllocationRef& leaf, AllocationRef fresh) {
+  if (fresh != nullptr) fresh->Hold(Allocation::kHandle);
+  if (leaf != nullptr) leaf->Drop(Allocation::kHandle);
   leaf = std::move(fresh);
-}
-
-void HandleTable::Retain(Buffer& buffer) {
-  if (buffer.uses.handles++ == 0 && !buffer.adopted())
-    held_bytes_[&buffer.allocator()] += buffer.size();
-}
-
-void HandleTable::Drop(Buffer& buffer) {
-  if (--buffer.uses.handles > 0) return;
-  if (!buffer.adopted()) held_bytes_[&buffer.allocator()] -= buffer.size();
-  if (std::exchange(buffer.uses.indexed_by_address, false))
-    by_address_.erase(addresses_.extract(&buffer).mapped());
-}
-
-void HandleTable::Index(int replica, const BufferRef& buffer) {
-  if (buffer->size() == 0 || buffer->uses.handles == 0 || buffer->uses.indexed_by_address) return;
-  const Address address = {replica, buffer->memory().address};
-  if (!by_address_.emplace(address, buffer).second) return;
-  addresses_.emplace(buffer.get(), address);
-  buffer->uses.indexed_by_address = true;
-}
-
-BufferRef HandleTable::FindByAddress(int replica, const void* address) const {
-  const auto found = by_address_.find(Address{replica, address});
-  return found != by_address_.end() ? found->second : nullptr;
-}
-
-int64_t HandleTable::HeldBytes(const Allocator& allocator) const {
-  const auto found = held_bytes_.find(&allocator);
-  return found != held_bytes_.end() ? found->second : 0;
 }
 
 std::vector<TagStatistics> HandleTable::Tags() const {
@@ -120,13 +108,14 @@ std::vector<TagStatistics> HandleTable::Tags() const {
   return tags;
 }
 
-std::string HandleTable::DescribeLargest(const Allocator& allocator) const {
+std::string HandleTable::DescribeLargest(int replica, MemoryKind kind) {
   constexpr size_t kShown = 5;
   std::map<std::pair<int64_t, uint64_t>, const Entry*> largest;  // By negated size, then id.
-  for (const auto& [id, entry] : entries_) {
+  for (auto& [id, entry] : entries_) {
+    if (!entry.value.IsOn(replica)) continue;
     int64_t bytes = 0;
-    for (const BufferRef& buffer : entry.value.buffers) {
-      if (&buffer->allocator() == &allocator && !buffer->adopted()) bytes += buffer->size();
+    for (const AllocationRef& leaf : entry.value.On(replica)) {
+      if (leaf != nullptr && leaf->kind == kind && !leaf->registered) bytes += leaf->size;
     }
     if (bytes > 0) largest.emplace(std::pair(-bytes, id), &entry);
     if (largest.size() > kShown) largest.erase(std::prev(largest.end()));

@@ -1,24 +1,27 @@
 #include "chorus/actors/tracker/loaded_program.h"
 
-#include <set>
+#include <algorithm>
 
 namespace chorus {
 
-LoadedProgram::LoadedProgram(std::shared_ptr<const Executable> loaded)
-    : executable(std::move(loaded)),
-      result_leaves(executable->signature().result.Leaves()),
-      aliased_leaf(result_leaves.size(), kNotAliased) {
-  const ProgramSignature& signature = executable->signature();
-  std::vector<int> parameter_of_leaf;
-  for (int i = 0; i < std::ssize(signature.parameters); ++i) {
-    parameter_of_leaf.insert(parameter_of_leaf.end(), signature.parameters[i].leaf_count(), i);
-  }
-  std::set<int> donated;
-  for (const Alias& alias : signature.aliases) {
+LoadedProgram::LoadedProgram(std::shared_ptr<const ProgramId> id, ProgramSignature signature,
+                             const ExecutionNeeds& needs, std::optional<FeedBinding> feeds)
+    : id(std::move(id)),
+      signature(std::move(signature)),
+      needs(needs),
+      feeds(std::move(feeds)),
+      result_leaves(this->signature.result.Leaves()),
+      aliased_leaf(result_leaves.size(), kNotAliased),
+      overwritten(this->signature.parameters.size()) {
+  for (const Shape& parameter : this->signature.parameters)
+    first_leaf.push_back(first_leaf.back() + parameter.leaf_count());
+  overwritten_leaf.resize(first_leaf.back());
+  for (const Alias& alias : this->signature.aliases) {
     aliased_leaf[alias.result_leaf] = alias.parameter_leaf;
-    donated.insert(parameter_of_leaf[alias.parameter_leaf]);
+    overwritten_leaf[alias.parameter_leaf] = true;
+    overwritten[std::ranges::upper_bound(first_leaf, alias.parameter_leaf) - first_leaf.begin() -
+                1] = true;
   }
-  donated_parameters.assign(donated.begin(), donated.end());
 }
 
 }  // namespace chorus

@@ -1,26 +1,15 @@
 #pragma once
 
-#include "chorus/actors/device/device_actor.h"
-#include "chorus/actors/tracker/submission.h"
+#include "chorus/actors/device/protocol.h"
+#include "chorus/actors/options.h"
 
 namespace chorus {
 
-struct Submit : InternalMessage {
-  Submission submission;
-};
-
-/// A replica's device actor has died, and `successor` takes its jobs from now on.
-struct DeviceReplaced : InternalMessage {
-  int replica = 0;
-  absl::Status cause;
-  DeviceActor successor;
-};
-
-using TrackerProtocol = detail::TypeList<Submit, Wakeup, DeviceReplaced>;
-using TrackerActor = TrackerProtocol::Apply<detail::Interface>;
-
-/// The actor that owns the handles, and serializes their registration and resolution.
-TrackerActor SpawnTracker(caf::actor_system& system, std::shared_ptr<Fleet> fleet,
-                          std::vector<DeviceActor> devices);
+/// Spawns the allocation tracker, which takes Submissions. It owns the handles, serializes their
+/// registration and resolution, and turns requests into commands for the replicas' devices.
+/// Handles are numbered from `first_handle`.
+caf::actor SpawnTracker(caf::actor_system& system, const RuntimeOptions& options,
+                        const std::vector<ReplicaActors>& replicas, uint64_t first_handle,
+                        caf::actor_addr service);
 
 }  // namespace chorus

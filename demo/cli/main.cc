@@ -117,11 +117,7 @@ int Main(int argc, char** argv) {
   for (const auto add : {AddRun, AddBench, AddPlan, AddPack, AddDevices, AddWorker})
     add(app, action);
   if (const std::optional<int> exit_code = Parse(app, argc, argv)) return *exit_code;
-  try {
-    return Report("chorus", action());
-  } catch (const std::bad_alloc&) {
-    return Report("chorus", absl::ResourceExhaustedError("out of host memory"));
-  }
+  return Report("chorus", WithinLimits(action));
 }
 
 }  // namespace

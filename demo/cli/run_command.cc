@@ -3,9 +3,11 @@
 #include <cstdio>
 #include <future>
 #include <optional>
+#include <system_error>
 
 #include "chorus/actors/sharding.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/core/thread.h"
 #include "demo/cli/program_files.h"
 #include "demo/cli/result_folder.h"
 #include "demo/cli/stacking.h"
@@ -93,8 +95,14 @@ absl::StatusOr<Outputs> ExecuteOnce(Session& session, const ProgramFile& file,
   for (int replica = 0; replica < file.replicas; ++replica) {
     enqueued.push_back(client.SendToInfeed(replica, std::move(infeeds[replica])));
     client.SendToInfeed(replica, Close());
-    if (!signature.outfeed_shapes.empty())
+    if (signature.outfeed_shapes.empty()) continue;
+    try {
       readers.push_back(std::async(std::launch::async, ReadStream, std::ref(client), replica));
+    } catch (const std::system_error& error) {
+      // The readers that did start wait for the ends of their streams.
+      for (int started = 0; started < replica; ++started) client.SendToOutfeed(started, Close());
+      return ThreadFailure("an outfeed's reader", error);
+    }
   }
   const absl::StatusOr<Handles> result = client.Call(Execute{.program = program.id,
                                                              .arguments = handles,

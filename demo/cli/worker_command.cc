@@ -1,12 +1,12 @@
 #include "demo/cli/worker_command.h"
 
-#include <pthread.h>
-
-#include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <future>
 
 #include "chorus/runtime/compile/hlo_compiler.h"
+#include "chorus/runtime/core/status.h"
+#include "demo/common/interrupts.h"
 
 namespace chorus::cli {
 namespace {
@@ -23,12 +23,9 @@ void ConfineNccl(const WorkerOptions& flags) {
 
 absl::Status RunWorker(const WorkerOptions& flags) {
   ConfineNccl(flags);
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
-  // The worker's threads inherit this, which leaves the signals to this one.
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::promise<void> stop;
+  CHORUS_ASSIGN_OR_RETURN(const std::unique_ptr<Interrupts> interrupts, Interrupts::Watch());
+  interrupts->OnFirst([&stop] { stop.set_value(); });
   WorkerOptions options = flags;
   options.compiler = MakeHloCompiler();
   options.on_warning = [](const std::string& warning) {
@@ -38,10 +35,7 @@ absl::Status RunWorker(const WorkerOptions& flags) {
   if (!worker.ok()) return worker.status();
   std::printf("%s\n", (*worker)->address().c_str());
   std::fflush(stdout);
-  int signal = 0;
-  sigwait(&signals, &signal);
-  // A second one does not wait for a step that cannot be cancelled.
-  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+  stop.get_future().wait();
   return absl::OkStatus();
 }
 

@@ -1,26 +1,16 @@
 #include "demo/common/session.h"
 
 #include <absl/time/clock.h>
-#include <pthread.h>
+#include <malloc.h>
 
-#include <csignal>
 #include <cstdio>
 
 #include "chorus/actors/cluster/cluster.h"
 #include "chorus/runtime/core/file.h"
+#include "chorus/runtime/core/status.h"
+#include "chorus/runtime/host/machine.h"
 
 namespace chorus::cli {
-namespace {
-
-sigset_t StopSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
-  return signals;
-}
-
-}  // namespace
 
 absl::Status Session::Run(const RuntimeFlags& flags, int replicas,
                           std::shared_ptr<Compiler> compiler,
@@ -28,9 +18,8 @@ absl::Status Session::Run(const RuntimeFlags& flags, int replicas,
   const absl::Time deadline = flags.timeout_seconds > 0
                                   ? absl::Now() + absl::Seconds(flags.timeout_seconds)
                                   : absl::InfiniteFuture();
-  // Every thread inherits this, which leaves the signals to the watcher.
-  const sigset_t signals = StopSignals();
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  // It outlives the runtime, whose end may wait for a step that cannot be cancelled.
+  CHORUS_ASSIGN_OR_RETURN(const std::unique_ptr<Interrupts> interrupts, Interrupts::Watch());
   auto runtime = Runtime::Start(
       {.platform = flags.platform,
        .replicas = replicas,
@@ -41,7 +30,7 @@ absl::Status Session::Run(const RuntimeFlags& flags, int replicas,
        .cluster = MakeCluster()});
   if (!runtime.ok()) return runtime.status();
 
-  Session session(*std::move(runtime), deadline);
+  Session session(*std::move(runtime), deadline, *interrupts);
   absl::Status status;
   if (!flags.trace.empty()) status = session.client().Call(StartTrace()).status();
   if (status.ok()) status = body(session);
@@ -49,30 +38,34 @@ absl::Status Session::Run(const RuntimeFlags& flags, int replicas,
     const absl::StatusOr<Trace> trace = session.client().Call(StopTrace());
     status.Update(trace.ok() ? WriteFile(flags.trace, {trace->ToJson()}) : trace.status());
   }
-  return !status.ok() && session.interrupted_ ? absl::CancelledError("interrupted") : status;
+  return !status.ok() && interrupts->interrupted() ? absl::CancelledError("interrupted") : status;
 }
 
-Session::Session(std::unique_ptr<Runtime> runtime, absl::Time deadline)
-    : runtime_(std::move(runtime)), client_(*runtime_), deadline_(deadline) {
-  signal_watcher_ = std::thread([this] {
-    const sigset_t signals = StopSignals();
-    for (int signal = 0; sigwait(&signals, &signal) == 0 && !finished_;) {
-      // A second one does not wait for a step that cannot be cancelled.
-      if (interrupted_.exchange(true)) std::_Exit(1);
-      client_.Send(Shutdown());
-    }
-  });
+Session::Session(std::unique_ptr<Runtime> runtime, absl::Time deadline, Interrupts& interrupts)
+    : runtime_(std::move(runtime)),
+      client_(*runtime_),
+      deadline_(deadline),
+      interrupts_(interrupts) {
+  interrupts_.OnFirst([this] { client_.Send(Shutdown()); });
 }
 
-Session::~Session() {
-  finished_ = true;
-  pthread_kill(signal_watcher_.native_handle(), SIGINT);
-  signal_watcher_.join();
-}
+Session::~Session() { interrupts_.OnFirst(nullptr); }
 
 Control Session::control() const {
   return {.timeout = deadline_ == absl::InfiniteFuture() ? absl::InfiniteDuration()
                                                          : deadline_ - absl::Now()};
+}
+
+absl::Status WithinLimits(const std::function<absl::Status()>& action) {
+#ifdef M_ARENA_MAX
+  // By default each thread reserves 64 MiB for a heap of its own.
+  if (SpareAddressSpace()) mallopt(M_ARENA_MAX, 1);
+#endif
+  try {
+    return action();
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of host memory");
+  }
 }
 
 int Report(const char* command, const absl::Status& status) {

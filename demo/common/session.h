@@ -3,14 +3,13 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
-#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "chorus/actors/client.h"
+#include "demo/common/interrupts.h"
 
 namespace chorus::cli {
 
@@ -42,16 +41,18 @@ class Session {
   Control control() const;
 
  private:
-  Session(std::unique_ptr<Runtime> runtime, absl::Time deadline);
+  Session(std::unique_ptr<Runtime> runtime, absl::Time deadline, Interrupts& interrupts);
   ~Session();
 
   const std::unique_ptr<Runtime> runtime_;
   Client client_;
   const absl::Time deadline_;
-  std::atomic<bool> finished_ = false;
-  std::atomic<bool> interrupted_ = false;
-  std::thread signal_watcher_;
+  Interrupts& interrupts_;
 };
+
+/// Runs a command's `action` so that it makes the most of a limited address space, and so that
+/// running out of memory is ResourceExhausted. Call it on the only thread.
+absl::Status WithinLimits(const std::function<absl::Status()>& action);
 
 /// The exit code for `status`, after printing a failure on standard error.
 int Report(const char* command, const absl::Status& status);

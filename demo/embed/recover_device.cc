@@ -42,7 +42,7 @@ int main() try {
   for (int attempt = 0; attempt < 5 && checkpoint.AsDouble() < 30; ++attempt) {
     const auto next = RunTenSteps(client, step.value().id, checkpoint, /*sabotage=*/attempt == 1);
     if (absl::IsUnavailable(next.status())) {
-      // The service has restarted the device. Programs are still loaded, but its values are gone.
+      // The replica has a fresh device. Programs are still loaded, but its values are gone.
       std::cout << "retrying: " << next.status().message() << "\n";
     } else {
       checkpoint = next.value();

@@ -67,11 +67,13 @@ int Main(int argc, char** argv) {
   if (const std::optional<int> exit_code = chorus::cli::Parse(app, argc, argv)) return *exit_code;
 
   absl::StatusOr<Outcome> outcome;
-  const absl::Status status = chorus::cli::Session::Run(
-      flags, flags.replicas, chorus::MakeHloCompiler(), [&](chorus::cli::Session& session) {
-        outcome = TrainAndTest(session, settings);
-        return outcome.status();
-      });
+  const absl::Status status = chorus::cli::WithinLimits([&] {
+    return chorus::cli::Session::Run(flags, flags.replicas, chorus::MakeHloCompiler(),
+                                     [&](chorus::cli::Session& session) {
+                                       outcome = TrainAndTest(session, settings);
+                                       return outcome.status();
+                                     });
+  });
   if (status.ok()) json ? PrintJson(*outcome) : PrintText(*outcome);
   return chorus::cli::Report("chorus-demo", status);
 }

@@ -54,9 +54,9 @@ absl::Status CallCommunicator::AllToAll(CommandQueue& queue, ReplicaGroup group,
 absl::Status CallCommunicator::Permute(CommandQueue& queue,
                                        std::span<const std::pair<int, int>> pairs,
                                        DeviceMemory input, DeviceMemory output) {
-  if (std::ranges::count(pairs, replica_, &std::pair<int, int>::second) == 0)
+  if (std::ranges::count(pairs, rank_, &std::pair<int, int>::second) == 0)
     CHORUS_RETURN_IF_ERROR(queue.Fill(std::exchange(output, {}), 0));
-  for (auto next = static_cast<int>(everyone_.size()); next < replica_count_; ++next)
+  for (auto next = static_cast<int>(everyone_.size()); next < std::ssize(participants_); ++next)
     everyone_.push_back(next);
   const ReduceBuffer bytes = {ElementType::kU8, input, output};
   return CheckAndRun(
@@ -65,17 +65,18 @@ absl::Status CallCommunicator::Permute(CommandQueue& queue,
 
 absl::Status CallCommunicator::CheckAndRun(const CollectiveCall& call) {
   const auto check = [&](int named) {
-    if (named >= 0 && named < replica_count_) return absl::OkStatus();
+    if (named >= 0 && named < std::ssize(participants_)) return absl::OkStatus();
     return InvalidArgument(call.name(), " names replica ", named, ", but there are ",
-                           replica_count_);
+                           participants_.size());
   };
   for (const int member : call.group) CHORUS_RETURN_IF_ERROR(check(member));
   for (const auto& [source, target] : call.pairs) {
     CHORUS_RETURN_IF_ERROR(check(source));
     CHORUS_RETURN_IF_ERROR(check(target));
   }
-  if (std::ranges::count(call.group, replica_) == 0)
-    return InvalidArgument("replica ", replica_, " is in no group of ", call.name());
+  if (std::ranges::count(call.group, rank_) == 0)
+    return InvalidArgument("replica ", participants_[rank_].replica, " is in no group of ",
+                           call.name());
   return Run(call);
 }
 

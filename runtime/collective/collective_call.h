@@ -23,7 +23,7 @@ struct CollectiveCall {
 
   Kind kind;
   CommandQueue* queue;
-  /// Every replica, for a permute.
+  /// Every rank, for a permute.
   ReplicaGroup group;
   /// Only an all-reduce has several, and only reductions look at the type.
   std::span<const ReduceBuffer> buffers;
@@ -31,14 +31,16 @@ struct CollectiveCall {
   std::span<const std::pair<int, int>> pairs;
 };
 
-/// A communicator that takes every collective in one form, once its replicas have been checked.
+/// A communicator that takes every collective in one form, once its ranks have been checked.
 /// It zeroes the output of a permute's non-target, whose call then has an empty one.
 class CallCommunicator : public Communicator {
  public:
-  CallCommunicator(int replica, int replica_count)
-      : replica_(replica), replica_count_(replica_count) {}
+  /// `participants` outlive the communicator.
+  CallCommunicator(int rank, std::span<const Participant> participants)
+      : rank_(rank), participants_(participants) {}
 
-  int replica() const { return replica_; }
+  int rank() const { return rank_; }
+  std::span<const Participant> participants() const { return participants_; }
 
   absl::Status AllReduce(CommandQueue& queue, ReplicaGroup group, Reduction reduction,
                          std::span<const ReduceBuffer> buffers) final;
@@ -55,8 +57,8 @@ class CallCommunicator : public Communicator {
   virtual absl::Status Run(const CollectiveCall& call) = 0;
   absl::Status CheckAndRun(const CollectiveCall& call);
 
-  const int replica_;
-  const int replica_count_;
+  const int rank_;
+  const std::span<const Participant> participants_;
   /// Filled by the first permute.
   std::vector<int> everyone_;
 };

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "chorus/runtime/core/element_type.h"
 #include "chorus/runtime/device/cancellation.h"
@@ -16,7 +17,15 @@ namespace chorus {
 
 enum class Reduction : uint8_t { kSum, kProduct, kMin, kMax, kAnd, kOr, kXor };
 
-/// The replicas that take part with the caller, itself included, in the order of their data.
+/// One member of an execution. Its rank is its position in the execution's list of them.
+struct Participant {
+  /// The runtime-wide number, by which messages and other processes name it.
+  int replica = 0;
+  /// ExecutorInfo::index, or -1 if the replica is in another process.
+  int executor = -1;
+};
+
+/// The ranks that take part with the caller, itself included, in the order of their data.
 using ReplicaGroup = std::span<const int>;
 
 /// An array to reduce: pred, 8- to 64-bit integers, f16, bf16, f32 or f64.
@@ -29,7 +38,7 @@ struct ReduceBuffer {
 /// One replica's collectives during one execution.
 ///
 /// Calls are ordered on `queue`, and may block until the group has arrived. They fail with the
-/// cause when the execution is cancelled, and with FailedPrecondition if a member has finished
+/// cause when this member is cancelled, and with FailedPrecondition if a member has finished
 /// without joining. Inputs and outputs do not overlap, except that AllReduce may work in place.
 /// Every member gets the same bits.
 class Communicator {
@@ -47,8 +56,8 @@ class Communicator {
   /// Part j of member k's input becomes part k of member j's output.
   virtual absl::Status AllToAll(CommandQueue& queue, ReplicaGroup group, DeviceMemory input,
                                 DeviceMemory output) = 0;
-  /// Called by every replica with the same (source, target) pairs. One that is no target gets
-  /// zeros.
+  /// Called by every member with the same (source, target) pairs of ranks. One that is no target
+  /// gets zeros.
   virtual absl::Status Permute(CommandQueue& queue, std::span<const std::pair<int, int>> pairs,
                                DeviceMemory input, DeviceMemory output) = 0;
 };
@@ -58,20 +67,31 @@ class CollectiveSession {
  public:
   virtual ~CollectiveSession() = default;
 
-  virtual Communicator& communicator(int replica) = 0;
-  /// Says, on the replica's thread, that its program has returned.
-  virtual void Leave(int replica) = 0;
-  /// Who waits for whom, as in "all-reduce is waiting for replica 2", or empty. Any thread.
+  /// Called on the member's thread before its program runs. `cancellation` is the member's own,
+  /// and stays valid until Leave.
+  virtual Communicator& Join(int rank, const Cancellation& cancellation) = 0;
+  /// Called on the member's thread once its program has returned. Only success makes the peers
+  /// that wait for it fail with "finished without joining". If it fails, or never joins, they wait
+  /// until they are cancelled themselves. One that never joined need not leave.
+  virtual void Leave(int rank, bool succeeded) = 0;
+  /// Whom this process's members wait for, by runtime-wide number, as in "all-reduce is waiting
+  /// for replica 2"; or empty. Any thread.
   virtual std::string DescribeWaits() const = 0;
 };
 
-/// The means by which a set of replicas communicates.
+/// The means by which a runtime's replicas communicate.
+///
+/// Sessions of disjoint or overlapping lists may run at the same time. Each device runs its own one
+/// at a time, in rising order of launch, and may skip any.
 class Collectives {
  public:
   virtual ~Collectives() = default;
 
-  /// Never blocks. Sessions are begun in launch order; `cancellation` outlives the session.
-  virtual std::unique_ptr<CollectiveSession> Begin(const Cancellation& cancellation) = 0;
+  /// The session that this process's members of an execution share. `launch` is at least 1, and
+  /// the same in every process. Safe on any thread, never blocks and has no side effect, so a
+  /// session may be thrown away unused.
+  virtual std::unique_ptr<CollectiveSession> Begin(uint64_t launch,
+                                                   std::vector<Participant> participants) = 0;
 };
 
 }  // namespace chorus

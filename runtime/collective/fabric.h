@@ -33,7 +33,8 @@ class Fabric {
   virtual const std::string& device() const = 0;
 
   /// True once the collective has ended on every member. False, for all of them alike, if it must
-  /// take another way. It meets nobody unless all have a device().
+  /// take another way. It meets nobody unless all have a device(). The call's group has
+  /// runtime-wide numbers, and its pairs have places in that group.
   virtual absl::StatusOr<bool> Run(const CollectiveCall& call, const Party& party) = 0;
 };
 

@@ -1,10 +1,10 @@
 #include "chorus/runtime/collective/shared_memory_collectives.h"
 
-#include <absl/container/inlined_vector.h>
-
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <utility>
+#include <vector>
 
 #include "chorus/runtime/collective/combine.h"
 #include "chorus/runtime/collective/rendezvous.h"
@@ -33,8 +33,8 @@ void ReduceRange(int members, const InputOf& input_of, int64_t offset, ElementTy
 
 class SharedMemoryCommunicator final : public Communicator {
  public:
-  SharedMemoryCommunicator(Rendezvous& rendezvous, int replica, int replicas)
-      : rendezvous_(rendezvous), replica_(replica), replicas_(replicas) {}
+  SharedMemoryCommunicator(Rendezvous& rendezvous, int rank, ReplicaGroup everyone)
+      : rendezvous_(rendezvous), rank_(rank), everyone_(everyone) {}
 
   // Each member reduces its share of every buffer, block by block while it is in the cache, and
   // writes the block to all outputs.
@@ -45,7 +45,7 @@ class SharedMemoryCommunicator final : public Communicator {
     uint64_t sizes = 0;
     for (const ReduceBuffer& buffer : buffers) sizes = sizes * 1000003 + buffer.input.size + 1;
     return rendezvous_.Meet(
-        replica_, group, "all-reduce", sizes, buffers.data(), [&](const Meeting& meeting) {
+        rank_, group, "all-reduce", sizes, buffers.data(), [&](const Meeting& meeting) {
           const int members = meeting.size();
           for (size_t i = 0; i < buffers.size(); ++i) {
             const auto of = [&](int member) -> const ReduceBuffer& {
@@ -103,17 +103,15 @@ class SharedMemoryCommunicator final : public Communicator {
 
   absl::Status Permute(CommandQueue& queue, std::span<const std::pair<int, int>> pairs,
                        DeviceMemory input, DeviceMemory output) override {
-    absl::InlinedVector<int, 64> everyone(replicas_);
-    std::iota(everyone.begin(), everyone.end(), 0);
     const auto incoming = std::find_if(pairs.begin(), pairs.end(),
-                                       [&](const auto& pair) { return pair.second == replica_; });
+                                       [&](const auto& pair) { return pair.second == rank_; });
     if (incoming == pairs.end()) {
       CHORUS_RETURN_IF_ERROR(queue.Fill(output, 0));
-    } else if (incoming->first < 0 || incoming->first >= replicas_) {
+    } else if (incoming->first < 0 || incoming->first >= std::ssize(everyone_)) {
       return InvalidArgument("collective-permute names replica ", incoming->first,
-                             ", but there are ", replicas_);
+                             ", but there are ", everyone_.size());
     }
-    return Exchange(everyone, "collective-permute", input, [&](const Meeting& meeting) {
+    return Exchange(everyone_, "collective-permute", input, [&](const Meeting& meeting) {
       if (incoming != pairs.end())
         CopyBytes(meeting.payload<DeviceMemory>(incoming->first), output.address);
     });
@@ -123,51 +121,51 @@ class SharedMemoryCommunicator final : public Communicator {
   // Offers `input` to the group, and lets `read` take what it needs from theirs.
   absl::Status Exchange(ReplicaGroup group, const char* name, const DeviceMemory& input,
                         absl::FunctionRef<void(const Meeting&)> read) {
-    return rendezvous_.Meet(replica_, group, name, input.size, &input, [&](const Meeting& meeting) {
+    return rendezvous_.Meet(rank_, group, name, input.size, &input, [&](const Meeting& meeting) {
       read(meeting);
       return absl::OkStatus();
     });
   }
 
   Rendezvous& rendezvous_;
-  const int replica_;
-  const int replicas_;
+  const int rank_;
+  const ReplicaGroup everyone_;
 };
 
 class SharedMemorySession final : public CollectiveSession {
  public:
-  SharedMemorySession(int replicas, const Cancellation& cancellation)
-      : rendezvous_(replicas, cancellation) {
-    communicators_.reserve(replicas);
-    for (int replica = 0; replica < replicas; ++replica)
-      communicators_.emplace_back(rendezvous_, replica, replicas);
+  explicit SharedMemorySession(std::vector<Participant> participants)
+      : everyone_(participants.size()), rendezvous_(std::move(participants)) {
+    std::iota(everyone_.begin(), everyone_.end(), 0);
+    communicators_.reserve(everyone_.size());
+    for (const int rank : everyone_) communicators_.emplace_back(rendezvous_, rank, everyone_);
   }
 
-  Communicator& communicator(int replica) override { return communicators_[replica]; }
-  void Leave(int replica) override { rendezvous_.Leave(replica); }
+  Communicator& Join(int rank, const Cancellation& cancellation) override {
+    rendezvous_.Join(rank, cancellation);
+    return communicators_[rank];
+  }
+  void Leave(int rank, bool succeeded) override { rendezvous_.Leave(rank, succeeded); }
   std::string DescribeWaits() const override { return rendezvous_.DescribeWaits(); }
 
  private:
+  std::vector<int> everyone_;
   Rendezvous rendezvous_;
   std::vector<SharedMemoryCommunicator> communicators_;
 };
 
 class SharedMemoryCollectives final : public Collectives {
  public:
-  explicit SharedMemoryCollectives(int replicas) : replicas_(replicas) {}
-
-  std::unique_ptr<CollectiveSession> Begin(const Cancellation& cancellation) override {
-    return std::make_unique<SharedMemorySession>(replicas_, cancellation);
+  std::unique_ptr<CollectiveSession> Begin(uint64_t /*launch*/,
+                                           std::vector<Participant> participants) override {
+    return std::make_unique<SharedMemorySession>(std::move(participants));
   }
-
- private:
-  const int replicas_;
 };
 
 }  // namespace
 
-std::shared_ptr<Collectives> MakeSharedMemoryCollectives(int replicas) {
-  return std::make_shared<SharedMemoryCollectives>(replicas);
+std::shared_ptr<Collectives> MakeSharedMemoryCollectives() {
+  return std::make_shared<SharedMemoryCollectives>();
 }
 
 }  // namespace chorus

@@ -8,6 +8,6 @@ namespace chorus {
 
 /// Collectives among replicas in one address space. Each works directly on its peers' buffers, so
 /// nothing is copied twice and no scratch is needed.
-std::shared_ptr<Collectives> MakeSharedMemoryCollectives(int replicas);
+std::shared_ptr<Collectives> MakeSharedMemoryCollectives();
 
 }  // namespace chorus

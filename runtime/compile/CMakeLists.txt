@@ -1,8 +1,8 @@
 find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19/lib/cmake/llvm)
 
 chorus_library(compile
-  SOURCES computation_set.cc constants.cc dump.cc hlo_compiler.cc kernel_cache.cc parallel.cc
-          pipeline.cc program.cc
+  SOURCES computation_set.cc constants.cc dump.cc hlo_compiler.cc kernel_cache.cc memory_guard.cc
+          parallel.cc pipeline.cc program.cc
           host/axes.cc host/contraction_analysis.cc host/contractions.cc
           host/factorization_step.cc host/factorizer.cc host/gemm.cc
           host/gemm_tiles.cc host/host_backend.cc host/jit.cc host/kernel_emitter.cc

@@ -19,6 +19,9 @@ class Backend {
   /// Whether MakeStep takes the calls of passes/factorizations.h.
   virtual bool has_factorizations() const { return false; }
 
+  /// What its own steps need of parameters and results, as in ExecutionNeeds.
+  virtual int64_t alignment() const { return 1; }
+
   /// Rewrites the simplified module before fusion. It is static and row-major, with no calls.
   virtual absl::Status Lower(hlo::Module& module) = 0;
   virtual FusionOptions fusion_options() const = 0;
@@ -37,8 +40,8 @@ class Backend {
                                            const plan::Plan& plan) = 0;
   /// Sees the steps of each computation, and may regroup them.
   virtual Steps Arrange(Steps steps) { return steps; }
-  /// Compiles and loads the kernels that the steps need.
-  virtual absl::Status Finish() = 0;
+  /// Compiles and loads the kernels that the steps need, polling `cancellation` between them.
+  virtual absl::Status Finish(const Cancellation& cancellation) = 0;
 };
 
 }  // namespace chorus::compile

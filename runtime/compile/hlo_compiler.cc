@@ -3,6 +3,7 @@
 #include "chorus/runtime/compile/cuda/cuda_backend.h"
 #include "chorus/runtime/compile/host/host_backend.h"
 #include "chorus/runtime/compile/kernel_cache.h"
+#include "chorus/runtime/compile/memory_guard.h"
 #include "chorus/runtime/compile/passes/passes.h"
 #include "chorus/runtime/compile/pipeline.h"
 #include "chorus/runtime/compile/program.h"
@@ -32,33 +33,45 @@ class HloCompiler final : public Compiler {
         cache_(options_.cache_folder.value_or(KernelCache::DefaultFolder())) {}
 
   absl::StatusOr<ProgramSignature> Inspect(std::string_view text) const override {
-    CHORUS_ASSIGN_OR_RETURN(ReplicaProgram program, ReadProgram(text));
-    return std::move(program.signature);
+    ProgramSignature signature;
+    CHORUS_RETURN_IF_ERROR(GuardMemory([&] {
+      CHORUS_ASSIGN_OR_RETURN(ReplicaProgram program, ReadProgram(text));
+      signature = std::move(program.signature);
+      return absl::OkStatus();
+    }));
+    return signature;
   }
 
   absl::StatusOr<std::shared_ptr<const Executable>> Compile(
       std::string_view text, const CompileTarget& target) const override {
+    std::shared_ptr<const Executable> executable;
+    CHORUS_RETURN_IF_ERROR(GuardMemory([&] {
+      CHORUS_ASSIGN_OR_RETURN(executable, CompileUnguarded(text, target));
+      return absl::OkStatus();
+    }));
+    return executable;
+  }
+
+ private:
+  absl::StatusOr<std::shared_ptr<const Executable>> CompileUnguarded(
+      std::string_view text, const CompileTarget& target) const {
     if (target.executors.empty() || target.replica_count < 1) {
       return InvalidArgument("there is no device to compile for");
     }
     CHORUS_ASSIGN_OR_RETURN(ReplicaProgram program, ReadProgram(text));
-    const int wanted = program.signature.replica_count;
-    if (wanted != 0 && wanted != target.replica_count) {
-      return InvalidArgument(program.signature.name, " was written for ", wanted,
-                             wanted == 1 ? " replica" : " replicas", ", not ",
-                             target.replica_count);
-    }
+    int& replica_count = program.signature.replica_count;
+    if (replica_count == 0)
+      replica_count = ChooseReplicaCount(*program.module, target.replica_count);
     CHORUS_RETURN_IF_ERROR(CheckSupport(*program.module, target.kernels, program.refusals));
     CHORUS_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
                             MakeBackend(target, target.use_cache ? cache_ : KernelCache()));
-    CHORUS_ASSIGN_OR_RETURN(const plan::Plan plan,
-                            OptimizeAndPlan(*program.module, *backend, target.replica_count,
-                                            options_, target.cancellation));
+    CHORUS_ASSIGN_OR_RETURN(
+        const plan::Plan plan,
+        OptimizeAndPlan(*program.module, *backend, replica_count, options_, target.cancellation));
     return LoadProgram(std::move(program.signature), plan, std::move(backend), target,
                        options_.poison_dead_buffers);
   }
 
- private:
   HloCompilerOptions options_;
   KernelCache cache_;
 };

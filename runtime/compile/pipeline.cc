@@ -39,29 +39,6 @@ void RecordTripCounts(const hlo::Module& module) {
   }
 }
 
-// The fewest replicas that the module's collectives allow.
-int ImpliedReplicaCount(const hlo::Module& module) {
-  int64_t count = 1;
-  for (const hlo::Computation* computation : GlobalComputations(module)) {
-    for (const hlo::Instruction* instruction : computation->instructions()) {
-      const hlo::Collective& collective = instruction->attributes().collective;
-      for (const auto* lists : {&collective.replica_groups, &collective.source_target_pairs}) {
-        for (const hlo::Dims& list : *lists) {
-          for (int64_t replica : list) count = std::max(count, replica + 1);
-        }
-      }
-      if (instruction->opcode() != hlo::Opcode::kAllGather &&
-          instruction->opcode() != hlo::Opcode::kReduceScatter) {
-        continue;
-      }
-      const int64_t from = instruction->operand(0)->shape().element_count();
-      const int64_t to = instruction->shape().Leaves()[0].element_count();
-      if (from > 0 && to > 0) count = std::max({count, from / to, to / from});
-    }
-  }
-  return static_cast<int>(std::min<int64_t>(count, 1 << 20));
-}
-
 }  // namespace
 
 absl::StatusOr<ReplicaProgram> ReadProgram(std::string_view text) {
@@ -94,6 +71,7 @@ absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend
       {"lowering for the platform", [&] { return backend.Lower(module); }},
       Infallible("fusion", [&] { Fuse(module, backend.fusion_options()); }),
   };
+  if (cancellation != nullptr) CHORUS_RETURN_IF_ERROR(cancellation->status());
   for (const Pass& pass : passes) {
     CHORUS_RETURN_IF_ERROR(pass.run());
     if (cancellation != nullptr) CHORUS_RETURN_IF_ERROR(cancellation->status());
@@ -113,12 +91,12 @@ absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend
   return plan;
 }
 
-absl::StatusOr<PlannedModule> PlanForHost(std::string_view text, int replica_count) {
+absl::StatusOr<PlannedModule> PlanForHost(std::string_view text) {
   CHORUS_ASSIGN_OR_RETURN(ReplicaProgram program, ReadProgram(text));
-  if (replica_count == 0) replica_count = program.signature.replica_count;
-  if (replica_count == 0) replica_count = ImpliedReplicaCount(*program.module);
+  int replica_count = program.signature.replica_count;
+  if (replica_count == 0) replica_count = ChooseReplicaCount(*program.module, 1);
   const std::unique_ptr<Backend> backend =
-      MakeHostBackend({.threads = std::max(1, UsableCores() / replica_count)});
+      MakeHostBackend({.threads = std::max(1, UsableCores() / std::max(replica_count, 1))});
   CHORUS_ASSIGN_OR_RETURN(plan::Plan plan,
                           OptimizeAndPlan(*program.module, *backend, replica_count, {}, nullptr));
   return PlannedModule{std::move(program.module), std::move(plan)};

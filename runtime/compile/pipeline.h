@@ -25,7 +25,8 @@ struct ReplicaProgram {
 };
 absl::StatusOr<ReplicaProgram> ReadProgram(std::string_view text);
 
-/// Runs the passes on `module`, and plans it. `cancellation` may be null.
+/// Runs the passes on `module`, and plans it. `replica_count` is as in LowerCollectives, and
+/// `cancellation` may be null.
 absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend, int replica_count,
                                            const HloCompilerOptions& options,
                                            const Cancellation* cancellation);
@@ -35,7 +36,7 @@ struct PlannedModule {
   plan::Plan plan;
 };
 /// The plan that loading `text` on host devices would make, also if it has instructions that
-/// cannot run. A `replica_count` of 0 is the program's own, or else the least that suits it.
-absl::StatusOr<PlannedModule> PlanForHost(std::string_view text, int replica_count = 0);
+/// cannot run. It is for the fewest replicas that suit the program.
+absl::StatusOr<PlannedModule> PlanForHost(std::string_view text);
 
 }  // namespace chorus::compile

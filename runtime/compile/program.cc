@@ -1,5 +1,6 @@
 #include "chorus/runtime/compile/program.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "chorus/runtime/compile/constants.h"
@@ -8,6 +9,7 @@
 #include "chorus/runtime/compile/steps/steps.h"
 #include "chorus/runtime/core/literal.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/device/loop_throttle.h"
 
 namespace chorus::compile {
 namespace {
@@ -18,18 +20,32 @@ using enum hlo::Opcode;
 
 constexpr double kBriefCycles = 40'000;
 constexpr int64_t kPinnedBytes = 256;
+constexpr int kNotLoaded = -1;
+// The most replicas that one process may have.
+constexpr int kMaxLocalReplicas = 1024;
 constexpr int kPinned = static_cast<int>(MemoryKind::kPinnedHost);
+
+const Cancellation& CancellationOf(const CompileTarget& target) {
+  static const Cancellation never;
+  return target.cancellation != nullptr ? *target.cancellation : never;
+}
 
 // Walks the planned module and makes its steps.
 class StepBuilder {
  public:
-  StepBuilder(const plan::Plan& plan, Backend& backend, const CompileTarget& target, bool poison)
-      : plan_(plan), backend_(backend), target_(target), poison_(poison) {}
+  StepBuilder(const plan::Plan& plan, Backend& backend, const CompileTarget& target,
+              int max_replicas, bool poison)
+      : plan_(plan),
+        backend_(backend),
+        target_(target),
+        max_replicas_(max_replicas),
+        poison_(poison) {}
 
   absl::StatusOr<Steps> Build(const hlo::Computation& computation) {
     Steps steps;
     for (const Instruction* instruction : computation.instructions()) {
       if (plan::IsFree(*instruction)) continue;
+      CHORUS_RETURN_IF_ERROR(CancellationOf(target_).status());
       CHORUS_ASSIGN_OR_RETURN(StepPtr step, Build(*instruction));
       if (step != nullptr) steps.push_back(std::move(step));
       if (poison_ && !plan_.dead_after(*instruction).empty()) {
@@ -78,7 +94,7 @@ class StepBuilder {
     }
     if (hlo::IsCollective(instruction.opcode())) {
       needs_.collectives = true;
-      return MakeCollectiveStep(instruction, plan_, target_);
+      return MakeCollectiveStep(instruction, plan_, target_, max_replicas_);
     }
     if (instruction.shape().device_bytes() == 0) return nullptr;
     return backend_.MakeStep(instruction, plan_);
@@ -118,6 +134,7 @@ class StepBuilder {
   const plan::Plan& plan_;
   Backend& backend_;
   const CompileTarget& target_;
+  int max_replicas_;
   bool poison_;
   ExecutionNeeds needs_;
   bool reads_device_ = false;
@@ -130,12 +147,16 @@ class Program final : public Executable {
       : signature_(std::move(signature)), backend_(std::move(backend)) {}
 
   absl::Status Load(const plan::Plan& plan, const CompileTarget& target, bool poison) {
-    StepBuilder builder(plan, *backend_, target, poison);
+    max_replicas_ = signature_.replica_count > 0
+                        ? signature_.replica_count
+                        : std::max(target.replica_count, kMaxLocalReplicas);
+    StepBuilder builder(plan, *backend_, target, max_replicas_, poison);
     CHORUS_ASSIGN_OR_RETURN(steps_, builder.Build(*plan.module().entry()));
-    CHORUS_RETURN_IF_ERROR(backend_->Finish());
+    CHORUS_RETURN_IF_ERROR(backend_->Finish(CancellationOf(target)));
 
     const bool on_host = target.executors[0]->info().host_addressable;
     needs_ = builder.needs();
+    needs_.alignment = backend_->alignment();
     needs_.brief = on_host && TotalCycles(steps_) <= kBriefCycles;
     for (int kind = 0; kind < kMemoryKinds; ++kind) {
       needs_.scratch_bytes[kind] = plan.temp_bytes(static_cast<MemoryKind>(kind));
@@ -151,12 +172,15 @@ class Program final : public Executable {
   const ExecutionNeeds& needs() const override { return needs_; }
 
   absl::Status Run(const ExecutionContext& context) const override {
-    const Executor* executor = &context.queue->executor();
-    size_t device = 0;
-    while (device < devices_.size() && devices_[device].executor != executor) ++device;
-    if (device == devices_.size()) {
+    const ExecutorInfo& info = context.queue->executor().info();
+    if (info.index >= std::ssize(positions_) || positions_[info.index] == kNotLoaded) {
       return FailedPrecondition(signature_.name, " was not loaded on this device");
     }
+    if (context.replica_count < signature_.replica_count || context.replica_count > max_replicas_) {
+      return InvalidArgument(signature_.name, " was not compiled for ", context.replica_count,
+                             context.replica_count == 1 ? " replica" : " replicas");
+    }
+    const int device = positions_[info.index];
     std::byte** bases = devices_[device].bases.data();
     for (const auto& [allocation, kind, index] : sources_) {
       const DeviceMemory& memory = kind == AllocationKind::kParameter ? context.parameters[index]
@@ -167,8 +191,10 @@ class Program final : public Executable {
     void* pinned = pinned_offset_ < 0
                        ? nullptr
                        : context.scratch[kPinned].Slice(pinned_offset_, kPinnedBytes).address;
-    const DenormalMode flush(executor->info().host_addressable);
-    return RunSteps(steps_, {context, static_cast<int>(device), bases, pinned});
+    const DenormalMode flush(info.host_addressable);
+    LoopThrottle throttle;
+    return RunSteps(steps_,
+                    {context, device, bases, pinned, info.host_addressable ? nullptr : &throttle});
   }
 
  private:
@@ -179,7 +205,6 @@ class Program final : public Executable {
     int64_t index;
   };
   struct Device {
-    const Executor* executor;
     std::unique_ptr<DeviceConstants> constants;
     mutable std::vector<std::byte*> bases;
   };
@@ -198,13 +223,16 @@ class Program final : public Executable {
       constant_allocations.push_back(i);
     }
     if (replica_ids) {
-      std::vector<uint32_t> ids(target.replica_count);
+      std::vector<uint32_t> ids(max_replicas_);
       std::iota(ids.begin(), ids.end(), 0);
       constants.push_back(Literal::Vector<uint32_t>(ids).buffer());
       constant_allocations.push_back(plan.allocations().size());
     }
     for (const std::shared_ptr<Executor>& executor : target.executors) {
-      Device& device = devices_.emplace_back(Device{executor.get()});
+      const int index = executor->info().index;
+      if (index >= std::ssize(positions_)) positions_.resize(index + 1, kNotLoaded);
+      positions_[index] = static_cast<int>(devices_.size());
+      Device& device = devices_.emplace_back();
       CHORUS_ASSIGN_OR_RETURN(device.constants, DeviceConstants::Place(executor, constants));
       device.bases.resize(plan.allocations().size() + 1);
       for (size_t k = 0; k < constants.size(); ++k) {
@@ -216,7 +244,10 @@ class Program final : public Executable {
 
   ProgramSignature signature_;
   ExecutionNeeds needs_;
+  int max_replicas_ = 0;
   std::vector<Device> devices_;
+  // Each executor's position in `devices_`, by ExecutorInfo::index.
+  std::vector<int> positions_;
   std::unique_ptr<Backend> backend_;
   Steps steps_;
   std::vector<Source> sources_;

@@ -22,6 +22,14 @@ struct Recycle {
   int64_t size;
 };
 
+absl::Status CheckRange(std::span<const std::byte> bytes) {
+  const auto size = static_cast<int64_t>(bytes.size());
+  if (size < 0) return InvalidArgument("a host buffer cannot have ", size, " bytes");
+  if (size > 0 && bytes.data() == nullptr)
+    return InvalidArgument("a host buffer of ", size, " bytes has a null address");
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 bool detail::IsExclusive(const HostBuffer& buffer) {
@@ -41,12 +49,16 @@ absl::StatusOr<HostBuffer> HostBuffer::Allocate(int64_t size) {
 }
 
 absl::StatusOr<HostBuffer> HostBuffer::CopyOf(std::span<const std::byte> bytes) {
+  CHORUS_RETURN_IF_ERROR(CheckRange(bytes));
   CHORUS_ASSIGN_OR_RETURN(HostBuffer copy, Allocate(static_cast<int64_t>(bytes.size())));
   std::copy(bytes.begin(), bytes.end(), copy.data());
   return copy;
 }
 
+absl::Status HostBuffer::Validate() const { return CheckRange(bytes_); }
+
 HostBuffer HostBuffer::Slice(int64_t offset, int64_t size) const {
+  if (!Validate().ok()) return *this;  // An offset would disguise a null address.
   offset = std::clamp<int64_t>(offset, 0, this->size());
   size = std::clamp<int64_t>(size, 0, this->size() - offset);
   return {owner_, bytes_.subspan(offset, size), pinned_};

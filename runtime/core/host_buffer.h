@@ -47,6 +47,10 @@ class HostBuffer {
     return {nullptr, {static_cast<std::byte*>(data), static_cast<size_t>(size)}};
   }
 
+  /// InvalidArgument if the size is negative, or if there are bytes at a null address. A literal
+  /// or a request that is given such a buffer has this error.
+  absl::Status Validate() const;
+
   std::byte* data() const { return bytes_.data(); }
   int64_t size() const { return static_cast<int64_t>(bytes_.size()); }
   std::span<std::byte> bytes() const { return bytes_; }

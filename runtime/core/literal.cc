@@ -80,9 +80,17 @@ Literal TakeLeaves(const Shape& structure, std::span<const Literal>& leaves) {
   return Literal::Tuple(std::move(elements));
 }
 
+bool IsStoredAs(ElementType type, ElementType native) {
+  if (type == native) return true;
+  if (type == ElementType::kF16 || type == ElementType::kBF16) return native == ElementType::kU16;
+  return BitWidth(type) > 0 && BitWidth(type) <= 8 &&
+         native == (IsSigned(type) ? ElementType::kS8 : ElementType::kU8);
+}
+
 }  // namespace
 
 Literal::Literal(const Shape& shape, HostBuffer bytes) : shape_(shape), defect_(shape.Validate()) {
+  defect_.Update(bytes.Validate());
   if (!defect_.ok()) return;
   if (shape.is_tuple()) {
     defect_ = InvalidArgument("a literal of shape ", shape.ToString(),
@@ -151,21 +159,22 @@ Literal Literal::FromLeaves(const Shape& structure, std::span<const Literal> lea
   return TakeLeaves(structure, leaves);
 }
 
-std::span<std::byte> Literal::mutable_bytes() {
+absl::Status Literal::Unshare() {
   if (buffer_.shared()) {
-    absl::StatusOr<HostBuffer> own = HostBuffer::CopyOf(bytes());
-    if (!own.ok()) return {};
-    buffer_ = *std::move(own);
+    CHORUS_ASSIGN_OR_RETURN(buffer_, HostBuffer::CopyOf(bytes()));
   }
-  return buffer_.bytes();
+  return absl::OkStatus();
 }
 
-bool Literal::Holds(ElementType native) const {
-  const ElementType type = shape_.type();
-  if (type == native) return true;
-  if (type == ElementType::kF16 || type == ElementType::kBF16) return native == ElementType::kU16;
-  return BitWidth(type) > 0 && BitWidth(type) <= 8 &&
-         native == (IsSigned(type) ? ElementType::kS8 : ElementType::kU8);
+std::span<std::byte> Literal::mutable_bytes() {
+  return Unshare().ok() ? buffer_.bytes() : std::span<std::byte>();
+}
+
+absl::Status Literal::CheckHolds(ElementType native) const {
+  CHORUS_RETURN_IF_ERROR(Validate());
+  if (IsStoredAs(shape_.type(), native)) return absl::OkStatus();
+  return InvalidArgument("a literal of shape ", shape_.ToString(), " has no elements of type ",
+                         Name(native));
 }
 
 double Literal::AsDouble(int64_t index) const {

@@ -71,18 +71,29 @@ class Literal {
   /// Copies the bytes first if they are shared; empty if there is no memory for that.
   std::span<std::byte> mutable_bytes();
 
-  /// An array's elements; empty unless T is its type. Sub-byte integers are int8_t or uint8_t,
-  /// and the bits of f16 and bf16 are uint16_t.
+  /// An array's elements. Sub-byte integers are int8_t or uint8_t, and the bits of f16 and bf16
+  /// are uint16_t. InvalidArgument unless the literal is valid and T is its type.
+  template <class T>
+  absl::StatusOr<std::span<const T>> TryData() const {
+    if (absl::Status status = CheckHolds(ElementTypeOf<T>()); !status.ok()) return status;
+    return std::span(reinterpret_cast<const T*>(buffer_.data()), bytes().size() / sizeof(T));
+  }
+  /// As above, but copies the bytes first if they are shared, which may be ResourceExhausted.
+  template <class T>
+  absl::StatusOr<std::span<T>> TryMutableData() {
+    if (absl::Status status = CheckHolds(ElementTypeOf<T>()); !status.ok()) return status;
+    if (absl::Status status = Unshare(); !status.ok()) return status;
+    return std::span(reinterpret_cast<T*>(buffer_.data()), bytes().size() / sizeof(T));
+  }
+  /// The same for a type that is known. Like StatusOr::value(), they throw an error as
+  /// absl::BadStatusOrAccess.
   template <class T>
   std::span<const T> data() const {
-    if (!Holds(ElementTypeOf<T>())) return {};
-    return {reinterpret_cast<const T*>(buffer_.data()), bytes().size() / sizeof(T)};
+    return TryData<T>().value();
   }
   template <class T>
   std::span<T> mutable_data() {
-    if (!Holds(ElementTypeOf<T>())) return {};
-    const std::span<std::byte> own = mutable_bytes();
-    return {reinterpret_cast<T*>(own.data()), own.size() / sizeof(T)};
+    return TryMutableData<T>().value();
   }
   /// The element stored at `index`, of any real type; NaN if there is none.
   double AsDouble(int64_t index = 0) const;
@@ -97,7 +108,8 @@ class Literal {
   bool operator==(const Literal& other) const;
 
  private:
-  bool Holds(ElementType native) const;
+  absl::Status CheckHolds(ElementType native) const;
+  absl::Status Unshare();
 
   Shape shape_;
   HostBuffer buffer_;

@@ -27,14 +27,12 @@ class AbsentPlatform final : public Platform {
 
 }  // namespace
 
-std::unique_ptr<Platform> MakeCudaPlatform() { return std::make_unique<AbsentPlatform>(); }
+std::unique_ptr<Platform> MakeCudaPlatform(const TaskQueueFactory& /*queues*/) {
+  return std::make_unique<AbsentPlatform>();
+}
 
 absl::StatusOr<std::unique_ptr<Fabric>> MakeNcclFabric(const Executor&, FallbackObserver) {
   return NotBuilt();
-}
-
-PumpedCudaPlatform MakePumpedCudaPlatform() {
-  return {MakeCudaPlatform(), [] { return false; }};
 }
 
 }  // namespace chorus

@@ -13,6 +13,8 @@ namespace {
 
 constexpr int64_t kLandingBytes = 4 << 20;
 constexpr int64_t kLandingAlignment = 256;
+// Each clique holds memory on all of its GPUs, and executions may list them in any order.
+constexpr int kMaxCliques = 16;
 
 template <class T>
 using PerMember = absl::InlinedVector<T, 8>;
@@ -28,21 +30,21 @@ struct Offer {
 };
 
 absl::Status Meet(
-    Rendezvous& rendezvous, int replica, const Offer& offer,
+    const CollectiveMember::Execution& execution, const Offer& offer,
     absl::FunctionRef<void(const Rendezvous::Meeting&, std::span<const CollectiveCall* const>)>
         work) {
   const CollectiveCall& call = *offer.call;
   // Members that disagree on anything here could take different paths, or overrun each other.
   const uint64_t fingerprint = call.Fingerprint() + (offer.ready != nullptr ? 1 : 0);
-  return rendezvous.Meet(replica, call.group, call.name(), fingerprint, &offer,
-                         [&](const Rendezvous::Meeting& meeting) {
-                           PerMember<const CollectiveCall*> calls;
-                           for (int member = 0; member < meeting.size(); ++member) {
-                             calls.push_back(meeting.payload<Offer>(member).call);
-                           }
-                           work(meeting, calls);
-                           return absl::OkStatus();
-                         });
+  return execution.rendezvous.Meet(execution.rank, call.group, call.name(), fingerprint, &offer,
+                                   [&](const Rendezvous::Meeting& meeting) {
+                                     PerMember<const CollectiveCall*> calls;
+                                     for (int member = 0; member < meeting.size(); ++member) {
+                                       calls.push_back(meeting.payload<Offer>(member).call);
+                                     }
+                                     work(meeting, calls);
+                                     return absl::OkStatus();
+                                   });
 }
 
 // If a GPU is lost, the other ranks' kernels wait for it until the clique is aborted.
@@ -63,13 +65,13 @@ absl::Status AbortOnLoss(const std::shared_ptr<NcclClique>& clique, CommandQueue
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<CollectiveMember>> CollectiveMember::Create(
-    int replica, std::vector<std::shared_ptr<Executor>> executors,
+    int executor, std::vector<std::shared_ptr<Executor>> executors,
     std::shared_ptr<const ReduceKernels> kernels) {
   std::unique_ptr<CollectiveMember> member(new CollectiveMember);
-  member->replica_ = replica;
+  member->executor_ = executor;
   member->executors_ = std::move(executors);
   member->kernels_ = std::move(kernels);
-  const std::shared_ptr<Gpu>& gpu = member->GpuAt(replica);
+  const std::shared_ptr<Gpu>& gpu = member->gpu();
   if (std::ranges::any_of(member->executors_, [&](auto& other) { return GpuOf(*other) != gpu; })) {
     CHORUS_ASSIGN_OR_RETURN(void* landing, gpu->Allocate(MemoryKind::kDevice, kLandingBytes));
     member->landing_ = {landing, kLandingBytes};
@@ -78,48 +80,44 @@ absl::StatusOr<std::unique_ptr<CollectiveMember>> CollectiveMember::Create(
 }
 
 CollectiveMember::~CollectiveMember() {
-  if (landing_.size > 0) GpuAt(replica_)->Free(MemoryKind::kDevice, landing_.address);
+  if (landing_.size > 0) gpu()->Free(MemoryKind::kDevice, landing_.address);
 }
 
-const std::shared_ptr<Gpu>& CollectiveMember::GpuAt(int replica) const {
-  return GpuOf(*executors_[replica]);
-}
+const std::shared_ptr<Gpu>& CollectiveMember::gpu() const { return GpuOf(*executors_[executor_]); }
 
-size_t CollectiveMember::CountGpus(ReplicaGroup group) const {
+bool CollectiveMember::IsLocal(size_t member) const { return GpuOf(ExecutorAt(member)) == gpu(); }
+
+size_t CollectiveMember::CountGpus() const {
   PerMember<const Gpu*> gpus;
-  for (const int member : group) {
-    if (std::ranges::count(gpus, GpuAt(member).get()) == 0) gpus.push_back(GpuAt(member).get());
+  for (size_t member = 0; member < group_.size(); ++member) {
+    const Gpu* const theirs = GpuOf(ExecutorAt(member)).get();
+    if (std::ranges::count(gpus, theirs) == 0) gpus.push_back(theirs);
   }
   return gpus.size();
 }
 
-absl::Status CollectiveMember::Run(const CollectiveCall& call, Rendezvous& rendezvous,
-                                   const Cancellation& cancellation) {
-  queue_ = static_cast<CudaQueue*>(call.queue);
-  queue_->set_in_job(true);
-  if (call.group.size() > 1 && CountGpus(call.group) == call.group.size() &&
-      NcclClique::Supports(call)) {
-    CHORUS_ASSIGN_OR_RETURN(const bool done, RunOnNccl(call, rendezvous, cancellation));
+absl::Status CollectiveMember::Run(const CollectiveCall& call, const Execution& execution) {
+  group_.clear();
+  for (const int rank : call.group)
+    group_.push_back(execution.rendezvous.participants()[rank].executor);
+  if (group_.size() > 1 && CountGpus() == group_.size() && NcclClique::Supports(call)) {
+    CHORUS_ASSIGN_OR_RETURN(const bool done, RunOnNccl(call, execution));
     if (done) return absl::OkStatus();
   }
-  if (call.kind == CollectiveCall::kAllReduce) return AllReduce(call, rendezvous);
-  return Exchange(call, rendezvous, true,
+  if (call.kind == CollectiveCall::kAllReduce) return AllReduce(call, execution);
+  return Exchange(call, execution, true,
                   [&](Calls calls, int index) { return Pull(calls, index); });
 }
 
-void CollectiveMember::EndExecution() {
-  if (queue_ != nullptr) std::exchange(queue_, nullptr)->set_in_job(false);
-}
-
-absl::StatusOr<bool> CollectiveMember::RunOnNccl(const CollectiveCall& call, Rendezvous& rendezvous,
-                                                 const Cancellation& cancellation) {
-  Link& link = links_[{call.group.begin(), call.group.end()}];
+absl::StatusOr<bool> CollectiveMember::RunOnNccl(const CollectiveCall& call,
+                                                 const Execution& execution) {
+  Link& link = links_[group_];
   if (!link.usable) return false;
   const Offer offer = {&call};
   CHORUS_RETURN_IF_ERROR(
-      Meet(rendezvous, replica_, offer, [&](const Rendezvous::Meeting& meeting, Calls calls) {
+      Meet(execution, offer, [&](const Rendezvous::Meeting& meeting, Calls calls) {
         if (meeting.index != 0) return;
-        const absl::StatusOr<bool> ran = IssueOnNccl(link, calls, cancellation);
+        const absl::StatusOr<bool> ran = IssueOnNccl(link, calls, execution.cancellation);
         for (int member = 0; member < meeting.size(); ++member) {
           meeting.payload<Offer>(member).ran_on_nccl = ran;
         }
@@ -131,15 +129,17 @@ absl::StatusOr<bool> CollectiveMember::RunOnNccl(const CollectiveCall& call, Ren
 absl::StatusOr<bool> CollectiveMember::IssueOnNccl(Link& link, Calls calls,
                                                    const Cancellation& cancellation) {
   std::vector<std::shared_ptr<Context>> contexts;
-  for (const int member : calls[0]->group) {
-    CHORUS_RETURN_IF_ERROR(executors_[member]->health());
-    contexts.push_back(GpuAt(member)->context());
+  for (size_t member = 0; member < calls.size(); ++member) {
+    CHORUS_RETURN_IF_ERROR(ExecutorAt(member).health());
+    contexts.push_back(GpuOf(ExecutorAt(member))->context());
   }
   if (link.clique == nullptr || link.clique->aborted()) {
+    MakeRoomForClique();
     link.clique = NcclClique::Connect(std::move(contexts), cancellation).value_or(nullptr);
     CHORUS_RETURN_IF_ERROR(cancellation.status());
     if (link.clique == nullptr) return false;
   }
+  link.last_call = ++nccl_calls_;
   CHORUS_RETURN_IF_ERROR(link.clique->Issue(calls, nullptr));
   for (const CollectiveCall* call : calls) {
     if (const absl::Status status = AbortOnLoss(link.clique, *call->queue); !status.ok()) {
@@ -150,25 +150,35 @@ absl::StatusOr<bool> CollectiveMember::IssueOnNccl(Link& link, Calls calls,
   return true;
 }
 
+void CollectiveMember::MakeRoomForClique() {
+  int open = 0;
+  Link* oldest = nullptr;
+  for (auto& [group, link] : links_) {
+    if (link.clique == nullptr) continue;
+    ++open;
+    if (oldest == nullptr || link.last_call < oldest->last_call) oldest = &link;
+  }
+  if (open >= kMaxCliques) oldest->clique = nullptr;
+}
+
 // The first member reduces for everyone on its GPU, and the rest then copy its result.
-absl::Status CollectiveMember::AllReduce(const CollectiveCall& call, Rendezvous& rendezvous) {
-  const int leader = call.group[0];
-  CHORUS_RETURN_IF_ERROR(Exchange(call, rendezvous, replica_ == leader, [&](Calls calls, int) {
+absl::Status CollectiveMember::AllReduce(const CollectiveCall& call, const Execution& execution) {
+  const bool leads = execution.rank == call.group[0];
+  CHORUS_RETURN_IF_ERROR(Exchange(call, execution, leads, [&](Calls calls, int) {
     for (size_t i = 0; i < call.buffers.size(); ++i) {
       PerMember<void*> outputs;
       for (size_t member = 0; member < calls.size(); ++member) {
-        if (IsLocal(call.group[member]))
-          outputs.push_back(calls[member]->buffers[i].output.address);
+        if (IsLocal(member)) outputs.push_back(calls[member]->buffers[i].output.address);
       }
       CHORUS_RETURN_IF_ERROR(Reduce(calls, 0, i, 0, call.buffers[i].input.size, outputs));
     }
     return absl::OkStatus();
   }));
-  if (CountGpus(call.group) == 1) return absl::OkStatus();
-  return Exchange(call, rendezvous, !IsLocal(leader), [&](Calls calls, int) {
+  if (CountGpus() == 1) return absl::OkStatus();
+  return Exchange(call, execution, !IsLocal(0), [&](Calls calls, int) {
     for (size_t i = 0; i < call.buffers.size(); ++i) {
-      CHORUS_RETURN_IF_ERROR(call.queue->CopyFromPeer(
-          *executors_[leader], calls[0]->buffers[i].output, call.buffers[i].output));
+      CHORUS_RETURN_IF_ERROR(call.queue->CopyFromPeer(ExecutorAt(0), calls[0]->buffers[i].output,
+                                                      call.buffers[i].output));
     }
     return absl::OkStatus();
   });
@@ -178,8 +188,7 @@ absl::Status CollectiveMember::Pull(Calls calls, int index) {
   const CollectiveCall& call = *calls[index];
   const DeviceMemory output = call.output();
   const auto copy = [&](int member, int64_t from, int64_t to, int64_t size) {
-    return call.queue->CopyFromPeer(*executors_[call.group[member]],
-                                    calls[member]->input().Slice(from, size),
+    return call.queue->CopyFromPeer(ExecutorAt(member), calls[member]->input().Slice(from, size),
                                     output.Slice(to, size));
   };
   if (call.kind == CollectiveCall::kReduceScatter) {
@@ -198,7 +207,7 @@ absl::Status CollectiveMember::Pull(Calls calls, int index) {
   return absl::OkStatus();
 }
 
-absl::Status CollectiveMember::Exchange(const CollectiveCall& call, Rendezvous& rendezvous,
+absl::Status CollectiveMember::Exchange(const CollectiveCall& call, const Execution& execution,
                                         bool active, Access access) {
   CommandQueue& queue = *call.queue;
   Offer offer = {&call};
@@ -206,7 +215,7 @@ absl::Status CollectiveMember::Exchange(const CollectiveCall& call, Rendezvous& 
   offer.finished.assign(call.group.size(), FenceRef());
   int index = 0;
   CHORUS_RETURN_IF_ERROR(
-      Meet(rendezvous, replica_, offer, [&](const Rendezvous::Meeting& meeting, Calls calls) {
+      Meet(execution, offer, [&](const Rendezvous::Meeting& meeting, Calls calls) {
         index = meeting.index;
         if (!active) return;
         absl::Status status;
@@ -240,7 +249,8 @@ absl::Status CollectiveMember::Exchange(const CollectiveCall& call, Rendezvous& 
 absl::Status CollectiveMember::Reduce(Calls calls, int index, size_t buffer, int64_t offset,
                                       int64_t size, std::span<void* const> outputs) {
   const CollectiveCall& call = *calls[index];
-  const int64_t remote = std::ranges::count_if(call.group, [&](int m) { return !IsLocal(m); });
+  int64_t remote = 0;
+  for (size_t member = 0; member < calls.size(); ++member) remote += IsLocal(member) ? 0 : 1;
   const int64_t chunk =
       remote == 0 ? size : landing_.size / remote / kLandingAlignment * kLandingAlignment;
   for (int64_t done = 0; done < size; done += chunk) {
@@ -249,10 +259,9 @@ absl::Status CollectiveMember::Reduce(Calls calls, int index, size_t buffer, int
     int64_t landed = 0;
     for (size_t member = 0; member < calls.size(); ++member) {
       DeviceMemory part = calls[member]->buffers[buffer].input.Slice(offset + done, length);
-      if (!IsLocal(call.group[member])) {
+      if (!IsLocal(member)) {
         const DeviceMemory slot = landing_.Slice(landed++ * chunk, length);
-        CHORUS_RETURN_IF_ERROR(
-            call.queue->CopyFromPeer(*executors_[call.group[member]], part, slot));
+        CHORUS_RETURN_IF_ERROR(call.queue->CopyFromPeer(ExecutorAt(member), part, slot));
         part = slot;
       }
       from.push_back(part.address);

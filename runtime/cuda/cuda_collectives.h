@@ -10,7 +10,8 @@
 
 namespace chorus::cuda {
 
-/// Collectives among executors of the CUDA platform. Loads their kernels, so it may block.
+/// Collectives among the executors of one CreateExecutors call, or their clones. Every participant
+/// must be one of them. Loads their kernels, so it may block.
 absl::StatusOr<std::shared_ptr<Collectives>> MakeCudaCollectives(
     const std::vector<std::shared_ptr<Executor>>& executors);
 

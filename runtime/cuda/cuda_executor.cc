@@ -5,9 +5,10 @@
 
 namespace chorus::cuda {
 
-CudaExecutor::CudaExecutor(std::shared_ptr<Gpu> gpu, int sharers)
+CudaExecutor::CudaExecutor(std::shared_ptr<Gpu> gpu, int index, int sharers)
     : gpu_(std::move(gpu)),
       info_{.platform = "cuda",
+            .index = index,
             .ordinal = gpu_->properties().ordinal,
             .memory_bytes = gpu_->properties().memory_bytes / sharers,
             .unified_memory = gpu_->properties().unified_memory} {}

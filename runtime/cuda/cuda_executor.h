@@ -12,9 +12,10 @@ namespace chorus::cuda {
 class CudaExecutor final : public Executor {
  public:
   /// `sharers` is the number of replicas on `gpu`, which divide its memory.
-  CudaExecutor(std::shared_ptr<Gpu> gpu, int sharers);
+  CudaExecutor(std::shared_ptr<Gpu> gpu, int index, int sharers);
 
   const ExecutorInfo& info() const override { return info_; }
+  std::shared_ptr<Executor> Clone() const override { return std::make_shared<CudaExecutor>(*this); }
   absl::StatusOr<void*> Allocate(MemoryKind kind, int64_t size) override {
     return gpu_->Allocate(kind, size);
   }

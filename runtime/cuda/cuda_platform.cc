@@ -11,8 +11,6 @@ namespace chorus {
 namespace cuda {
 namespace {
 
-using OpenGpus = std::vector<std::weak_ptr<Gpu>>;
-
 absl::StatusOr<int> CountDevices(const Driver& driver) {
   int count = 0;
   CHORUS_RETURN_IF_ERROR(driver.ToStatus(driver.DeviceGetCount(&count), "counting CUDA devices"));
@@ -22,8 +20,7 @@ absl::StatusOr<int> CountDevices(const Driver& driver) {
 
 class CudaPlatform final : public Platform {
  public:
-  /// The GPUs are added to `pumped`, if it is set, and then start no threads.
-  explicit CudaPlatform(std::shared_ptr<OpenGpus> pumped) : pumped_(std::move(pumped)) {}
+  explicit CudaPlatform(TaskQueueFactory queues) : queues_(std::move(queues)) {}
 
   absl::StatusOr<std::vector<DeviceDescription>> Devices() override {
     CHORUS_ASSIGN_OR_RETURN(const Driver driver, Driver::Open());
@@ -44,7 +41,7 @@ class CudaPlatform final : public Platform {
     for (int replica = 0; replica < replicas; ++replica) {
       const int ordinal = replica % count;
       const int sharers = (replicas - ordinal + count - 1) / count;
-      executors.push_back(std::make_shared<CudaExecutor>(gpus[ordinal], sharers));
+      executors.push_back(std::make_shared<CudaExecutor>(gpus[ordinal], replica, sharers));
     }
     return executors;
   }
@@ -58,43 +55,27 @@ class CudaPlatform final : public Platform {
   absl::StatusOr<std::vector<std::shared_ptr<Gpu>>> OpenUpTo(int wanted) {
     CHORUS_ASSIGN_OR_RETURN(const Driver driver, Driver::Open());
     CHORUS_ASSIGN_OR_RETURN(const int count, CountDevices(driver));
-    const Threading threading = pumped_ ? Threading::kPumped : Threading::kOwnThreads;
     std::vector<std::shared_ptr<Gpu>> gpus;
     for (int ordinal = 0; ordinal < std::min(count, wanted); ++ordinal) {
       CHORUS_ASSIGN_OR_RETURN(auto properties, DeviceProperties::Query(driver, ordinal));
-      CHORUS_ASSIGN_OR_RETURN(auto gpu, Gpu::Open(driver, std::move(properties), threading));
+      CHORUS_ASSIGN_OR_RETURN(auto gpu, Gpu::Open(driver, std::move(properties), queues_));
       for (const std::shared_ptr<Gpu>& earlier : gpus) {
         gpu->ShareWith(*earlier);
         earlier->ShareWith(*gpu);
       }
-      if (pumped_) pumped_->push_back(gpu);
       gpus.push_back(std::move(gpu));
     }
     return gpus;
   }
 
-  const std::shared_ptr<OpenGpus> pumped_;
+  const TaskQueueFactory queues_;
 };
-
-bool Pump(const OpenGpus& gpus) {
-  bool busy = false;
-  // By index, since a callback may open more.
-  for (size_t i = 0; i < gpus.size(); ++i) {
-    if (const std::shared_ptr<Gpu> gpu = gpus[i].lock()) busy |= gpu->Pump();
-  }
-  return busy;
-}
 
 }  // namespace
 }  // namespace cuda
 
-std::unique_ptr<Platform> MakeCudaPlatform() {
-  return std::make_unique<cuda::CudaPlatform>(nullptr);
-}
-
-PumpedCudaPlatform MakePumpedCudaPlatform() {
-  auto gpus = std::make_shared<cuda::OpenGpus>();
-  return {std::make_unique<cuda::CudaPlatform>(gpus), [gpus] { return cuda::Pump(*gpus); }};
+std::unique_ptr<Platform> MakeCudaPlatform(const TaskQueueFactory& queues) {
+  return std::make_unique<cuda::CudaPlatform>(queues);
 }
 
 }  // namespace chorus

@@ -1,7 +1,5 @@
 #include "chorus/runtime/cuda/gpu.h"
 
-#include <pthread.h>
-
 #include <limits>
 #include <utility>
 
@@ -9,46 +7,25 @@
 #include "chorus/runtime/cuda/poller.h"
 
 namespace chorus::cuda {
-namespace {
-
-template <class Worker>
-std::thread Start(const char* name, std::shared_ptr<Worker> worker) {
-  return std::thread([name, worker = std::move(worker)] {
-    pthread_setname_np(pthread_self(), name);
-    worker->Run();
-  });
-}
-
-// A callback may drop the last reference to its GPU. Its thread then ends by itself.
-void Finish(std::thread& thread) {
-  if (thread.get_id() == std::this_thread::get_id()) {
-    thread.detach();
-  } else {
-    thread.join();
-  }
-}
-
-}  // namespace
 
 absl::StatusOr<std::shared_ptr<Gpu>> Gpu::Open(const Driver& driver, DeviceProperties properties,
-                                               Threading threading) {
+                                               const TaskQueueFactory& queues) {
   CHORUS_ASSIGN_OR_RETURN(auto context, Context::Retain(driver, std::move(properties)));
-  std::shared_ptr<Gpu> gpu(new Gpu(std::move(context), threading));
+  std::shared_ptr<Gpu> gpu(new Gpu(std::move(context), queues));
+  CHORUS_RETURN_IF_ERROR(gpu->deleter_.Start());
+  // The task owns the poller, since a callback may drop the last reference to its GPU.
+  CHORUS_RETURN_IF_ERROR(gpu->poller_queue_->Submit([poller = gpu->poller_] { poller->Run(); }));
   if (gpu->properties().memory_pools) {
     CHORUS_RETURN_IF_ERROR(gpu->context_->Run([&] { return gpu->CreatePool(); }));
   }
   return gpu;
 }
 
-Gpu::Gpu(std::shared_ptr<Context> context, Threading threading)
+Gpu::Gpu(std::shared_ptr<Context> context, const TaskQueueFactory& queues)
     : context_(std::move(context)),
-      threading_(threading),
+      deleter_(context_, queues("chorus-deleter")),
       poller_(std::make_shared<Poller>()),
-      janitor_(std::make_shared<Janitor>(context_)) {
-  if (threading_ == Threading::kPumped) return;
-  poller_thread_ = Start("chorus-poller", poller_);
-  janitor_thread_ = Start("chorus-janitor", janitor_);
-}
+      poller_queue_(queues("chorus-poller")) {}
 
 Gpu::~Gpu() {
   Dispose([pool = pool_, stream = pool_stream_](const Driver& driver) {
@@ -59,14 +36,7 @@ Gpu::~Gpu() {
     if (pool != nullptr) driver.MemPoolDestroy(pool);
   });
   poller_->Stop();
-  janitor_->Stop();
-  if (threading_ == Threading::kPumped) {
-    while (Pump()) {
-    }
-  } else {
-    Finish(poller_thread_);
-    Finish(janitor_thread_);
-  }
+  poller_queue_->Stop();
 }
 
 absl::Status Gpu::CreatePool() {
@@ -143,11 +113,7 @@ absl::StatusOr<void*> Gpu::TryAllocate(MemoryKind kind, size_t size) {
 }
 
 absl::Status Gpu::Reclaim() {
-  if (threading_ == Threading::kPumped) {
-    janitor_->Step();
-  } else {
-    janitor_->Await();
-  }
+  CHORUS_RETURN_IF_ERROR(deleter_.Flush());
   if (pool_ == nullptr) return absl::OkStatus();
   return context_->Run([&] {
     CHORUS_RETURN_IF_ERROR(
@@ -175,18 +141,6 @@ absl::StatusOr<std::shared_ptr<CudaFence>> Gpu::Record(CUstream stream,
                                      fences_recorded_.fetch_add(1, std::memory_order_relaxed));
 }
 
-void Gpu::FlushCallbacks() {
-  if (threading_ == Threading::kPumped) {
-    poller_->Step();
-  } else {
-    poller_->Flush();
-  }
-}
-
-bool Gpu::Pump() {
-  const bool called_back = poller_->Step();
-  const bool released = janitor_->Step();
-  return called_back || released || !poller_->idle();
-}
+void Gpu::FlushCallbacks() { poller_->Flush(); }
 
 }  // namespace chorus::cuda

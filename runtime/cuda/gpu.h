@@ -5,24 +5,21 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <thread>
 
 #include "chorus/runtime/cuda/context.h"
 #include "chorus/runtime/cuda/cuda_fence.h"
-#include "chorus/runtime/cuda/janitor.h"
+#include "chorus/runtime/cuda/deferred_deleter.h"
 #include "chorus/runtime/device/memory.h"
 
 namespace chorus::cuda {
 
-enum class Threading : uint8_t { kOwnThreads, kPumped };
-
-/// An open GPU, shared by the replicas on it: its context, memory pool, poller and janitor.
-/// Safe on any thread. Destroying it waits for pending callbacks and releases.
+/// An open GPU, shared by the replicas on it: its context, memory pool, poller and deferred
+/// deleter. Safe on any thread. Destroying it waits for pending callbacks and releases.
 class Gpu {
  public:
   static absl::StatusOr<std::shared_ptr<Gpu>> Open(const Driver& driver,
                                                    DeviceProperties properties,
-                                                   Threading threading);
+                                                   const TaskQueueFactory& queues);
   ~Gpu();
 
   const std::shared_ptr<Context>& context() const { return context_; }
@@ -39,24 +36,20 @@ class Gpu {
   absl::StatusOr<std::shared_ptr<CudaFence>> Record(CUstream stream, std::vector<Premise> premises);
   /// Blocks until the callbacks of the fences that have been reached are gone.
   void FlushCallbacks();
-  /// Has the janitor run `job`, which must not own this GPU. Never blocks.
-  void Dispose(Janitor::Job job) { janitor_->Submit(std::move(job)); }
-  /// Does one round of the threads' work when there are none. False if none is left.
-  bool Pump();
+  /// Has the deferred deleter run `job`, which must not own this GPU. Never blocks.
+  void Dispose(DeferredDeleter::Job job) { deleter_.Submit(std::move(job)); }
 
  private:
-  Gpu(std::shared_ptr<Context> context, Threading threading);
+  Gpu(std::shared_ptr<Context> context, const TaskQueueFactory& queues);
   absl::Status CreatePool();
   absl::StatusOr<void*> TryAllocate(MemoryKind kind, size_t size);
   /// Completes the pending frees and returns the pool's spare memory to the driver.
   absl::Status Reclaim();
 
   const std::shared_ptr<Context> context_;
-  const Threading threading_;
+  DeferredDeleter deleter_;
   const std::shared_ptr<Poller> poller_;
-  const std::shared_ptr<Janitor> janitor_;
-  std::thread poller_thread_;
-  std::thread janitor_thread_;
+  const std::unique_ptr<TaskQueue> poller_queue_;
   std::atomic<uint64_t> fences_recorded_ = 0;
   // Null on a device without pools. The stream only allocates and frees, so it is never busy.
   CUmemoryPool pool_ = nullptr;

@@ -82,9 +82,8 @@ class NcclFabric final : public Fabric {
     if (status.ok()) return true;
     group.clique = nullptr;
     // If a process has died, the news that names it is on its way.
-    const Cancellation& cancellation = party.cancellation;
     if (absl::IsUnavailable(status) && context_->health().ok())
-      WaitUntil(&cancellation, [&] { return cancellation.cancelled(); }, absl::Seconds(1));
+      WaitUntilCancelled(party.cancellation, absl::Seconds(1)).IgnoreError();
     return status;
   }
 

@@ -11,7 +11,8 @@ namespace chorus::cuda {
 
 namespace {
 
-thread_local bool is_poller_thread = false;
+// Whether a poller is running or destroying callbacks on this thread.
+thread_local bool in_callback = false;
 
 }  // namespace
 
@@ -21,7 +22,7 @@ void Poller::Watch(std::shared_ptr<CudaFence> fence, Callback callback) {
 }
 
 void Poller::Flush() {
-  if (is_poller_thread) return;
+  if (in_callback) return;
   std::atomic<bool> flushed = false;
   Watch(nullptr, [flag = &flushed](const absl::Status&) {
     flag->store(true);
@@ -36,10 +37,9 @@ void Poller::Stop() {
 }
 
 void Poller::Run() {
-  is_poller_thread = true;
   Backoff backoff;
-  while (!stopped() || !idle()) {
-    if (Step()) backoff.Reset();
+  while (!stopped() || !streams_.empty() || !inbox_.empty()) {
+    if (PollStreams()) backoff.Reset();
     if (streams_.empty()) {
       WaitUntil(this, [&] { return !inbox_.empty() || stopped(); });
     } else if (WaitUntil(this, [&] { return !inbox_.empty(); }, backoff.Next())) {
@@ -48,7 +48,7 @@ void Poller::Run() {
   }
 }
 
-bool Poller::Step() {
+bool Poller::PollStreams() {
   std::vector<Callback> flushes;
   inbox_.Drain([&](Watched& watched) {
     if (watched.fence == nullptr) return flushes.push_back(std::move(watched.callback));
@@ -65,9 +65,11 @@ bool Poller::Step() {
   }
   // The order of recording, unlike that of the streams' addresses, is the same in every run.
   std::ranges::stable_sort(due, {}, [](const Watched& w) { return w.fence->position(); });
+  const bool nested = std::exchange(in_callback, true);
   for (Watched& watched : due) std::exchange(watched.callback, nullptr)(watched.fence->status());
   const bool progressed = !due.empty();
   due.clear();
+  in_callback = nested;
   for (const Callback& flushed : flushes) flushed(absl::OkStatus());
   return progressed;
 }

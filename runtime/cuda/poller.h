@@ -32,10 +32,6 @@ class Poller {
 
   /// The body of the poller's thread.
   void Run();
-  /// One round, in place of Run(). True if it ran a callback.
-  bool Step();
-  /// On the thread that steps.
-  bool idle() const { return streams_.empty() && inbox_.empty(); }
 
  private:
   struct Watched {
@@ -43,6 +39,9 @@ class Poller {
     std::shared_ptr<CudaFence> fence;
     Callback callback;
   };
+
+  /// Asks about each stream, and runs the callbacks that are due. True if there were any.
+  bool PollStreams();
 
   MpscQueue<Watched> inbox_;
   std::atomic<bool> stopped_ = false;

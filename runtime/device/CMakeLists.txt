@@ -1,8 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 
 chorus_library(device
-  SOURCES allocator.cc buffer.cc cancellation.cc event.cc kernel_executable.cc
-          operation.cc stream.cc trace.cc tracer.cc wait.cc worker.cc
+  SOURCES allocator.cc buffer.cc cancellation.cc event.cc kernel_executable.cc loop_throttle.cc
+          stream.cc task_queue.cc task_thread.cc trace.cc tracer.cc wait.cc
   HEADERS cancellation.h kernel.h memory.h memory_space.h program_signature.h trace.h
   PUBLIC chorus::core absl::inlined_vector absl::time Threads::Threads
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

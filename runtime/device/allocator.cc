@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "chorus/runtime/core/host_buffer.h"
+#include "chorus/runtime/core/status.h"
 
 namespace chorus {
 namespace {
@@ -54,29 +55,18 @@ struct Allocator::Bin {
   std::array<std::atomic<void*>, 256> slots = {};
 };
 
-Allocator::Allocator(std::shared_ptr<Executor> executor, MemoryKind kind, int64_t limit)
-    : executor_(std::move(executor)), kind_(kind), limit_(std::min(limit, SizeOf(kClasses - 1))) {}
+Allocator::Allocator(std::shared_ptr<Executor> executor, MemoryKind kind,
+                     std::shared_ptr<Budget> budget)
+    : executor_(std::move(executor)), kind_(kind), budget_(std::move(budget)) {}
 
 Allocator::~Allocator() {
   Trim();
   for (std::atomic<Bin*>& bin : bins_) delete bin.load();
 }
 
-bool Allocator::Reserve(int64_t size) {
-  int64_t before = in_use_.load();
-  do {
-    if (size > limit_ - before) return false;
-  } while (!in_use_.compare_exchange_weak(before, before + size));
-  int64_t peak = peak_.load();
-  while (peak < before + size && !peak_.compare_exchange_weak(peak, before + size)) {
-  }
-  return true;
-}
-
-void Allocator::Unreserve(int64_t size) { in_use_ -= size; }
-
 absl::StatusOr<void*> Allocator::Take(int64_t size) {
   const int size_class = ClassOf(size);
+  if (size_class >= kClasses) return ResourceExhausted("no device can allocate ", size, " bytes");
   const int64_t block_size = SizeOf(size_class);
   if (Bin* bin = bins_[size_class].load()) {
     if (void* block = bin->Pop()) {
@@ -86,7 +76,8 @@ absl::StatusOr<void*> Allocator::Take(int64_t size) {
   }
   // Only a miss adds to the footprint, so this bounds it by the limit and by twice the peak.
   constexpr int64_t kAlwaysKept = 16 << 20;
-  if (in_use() + pooled() > std::min(limit_, 2 * peak() + kAlwaysKept)) Trim();
+  if (budget_->in_use() + pooled() > std::min(budget_->limit(), 2 * budget_->peak() + kAlwaysKept))
+    Trim();
   absl::StatusOr<void*> block = executor_->Allocate(kind_, block_size);
   if (!absl::IsResourceExhausted(block.status())) return block;
   Trim();
@@ -101,11 +92,16 @@ void Allocator::Give(void* address, int64_t size) {
     auto fresh = std::make_unique<Bin>();
     if (bins_[size_class].compare_exchange_strong(bin, fresh.get())) bin = fresh.release();
   }
-  if (bin->Push(address)) {
+  if (!closed_.load() && bin->Push(address)) {
     pooled_ += block_size;
   } else {
     executor_->Free(kind_, address, block_size);
   }
+}
+
+void Allocator::Close() {
+  closed_ = true;
+  Trim();
 }
 
 void Allocator::Trim() {

@@ -1,22 +1,15 @@
 #include "chorus/runtime/device/buffer.h"
 
+#include <algorithm>
+
 #include "chorus/runtime/core/status.h"
 
 namespace chorus {
 
-BufferRef Buffer::Reserve(const std::shared_ptr<Allocator>& allocator, int64_t size) {
-  if (!allocator->Reserve(size)) return nullptr;
-  return std::make_shared<Buffer>(Key(), allocator, DeviceMemory{nullptr, size}, false);
-}
-
-BufferRef Buffer::Adopt(const std::shared_ptr<Allocator>& allocator, DeviceMemory memory) {
-  return std::make_shared<Buffer>(Key(), allocator, memory, true);
-}
-
 Buffer::~Buffer() {
-  if (adopted_) return;
+  if (allocator_ == nullptr) return;
   if (memory_.address != nullptr) allocator_->Give(memory_.address, memory_.size);
-  allocator_->Unreserve(memory_.size);
+  if (charged_) allocator_->budget().Release(memory_.size);
 }
 
 absl::Status Buffer::Materialize() {
@@ -25,12 +18,17 @@ absl::Status Buffer::Materialize() {
   return absl::OkStatus();
 }
 
+void Buffer::AddOwner(const std::shared_ptr<void>& owner) {
+  if (std::ranges::count(owners_, owner) == 0) owners_.push_back(owner);
+}
+
 absl::StatusOr<HostBuffer> TakePinned(const std::shared_ptr<Allocator>& pinned, int64_t size) {
-  BufferRef buffer = Buffer::Reserve(pinned, size);
-  if (buffer == nullptr) {
+  Budget& budget = pinned->budget();
+  if (!budget.Reserve(size)) {
     return ResourceExhausted("out of pinned host memory: ", size, " bytes were requested, with ",
-                             pinned->in_use(), " in use and a limit of ", pinned->limit());
+                             budget.in_use(), " in use and a limit of ", budget.limit());
   }
+  auto buffer = std::make_shared<Buffer>(pinned, size, /*charged=*/true);
   CHORUS_RETURN_IF_ERROR(buffer->Materialize());
   const std::span bytes(static_cast<std::byte*>(buffer->memory().address), size);
   return HostBuffer(std::move(buffer), bytes, /*pinned=*/true);

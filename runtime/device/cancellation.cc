@@ -7,11 +7,15 @@
 namespace chorus {
 
 bool Cancellation::Cancel(absl::Status cause) {
-  if (claimed_.exchange(true)) return false;
-  cause_ = cause.ok() ? absl::CancelledError("cancelled") : std::move(cause);
-  flag_.store(true, std::memory_order_release);
-  WakeAll();
-  return true;
+  if (cancelled()) return false;
+  const auto* const own =
+      new absl::Status(cause.ok() ? absl::CancelledError("cancelled") : std::move(cause));
+  const absl::Status* none = nullptr;
+  const bool first = cause_.compare_exchange_strong(none, own);
+  if (!first) delete own;
+  flag_.store(true);
+  if (const void* const channel = channel_.load()) Wake(channel);
+  return first;
 }
 
 }  // namespace chorus

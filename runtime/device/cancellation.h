@@ -9,19 +9,27 @@ namespace chorus {
 /// A request to stop, with its cause. Safe on any thread; the first cause wins.
 class Cancellation {
  public:
-  /// Sets the cause, which is not OK, and wakes every WaitUntil. False if there already was one.
+  ~Cancellation() { delete cause_.load(); }
+
+  /// Sets the cause, which is not OK, and wakes the thread that waits for it. False if there
+  /// already was one. Either way, cancelled() holds once this returns.
   bool Cancel(absl::Status cause);
 
-  bool cancelled() const { return flag_.load(std::memory_order_acquire); }
+  bool cancelled() const { return flag_.load(); }
   /// OK until cancelled.
-  absl::Status status() const { return cancelled() ? cause_ : absl::OkStatus(); }
+  absl::Status status() const { return cancelled() ? *cause_.load() : absl::OkStatus(); }
   /// The byte that generated loops poll.
   const std::atomic<bool>* flag() const { return &flag_; }
 
  private:
-  std::atomic<bool> claimed_ = false;
+  friend class CancellableWait;
+
+  // Owned. It is set once, before `flag_`.
+  std::atomic<const absl::Status*> cause_ = nullptr;
   std::atomic<bool> flag_ = false;
-  absl::Status cause_;
+  // The channel that the waiting thread sleeps on, or null. That thread sets it before it reads
+  // `flag_`, and Cancel reads it after setting `flag_`, so one of the two sees the other.
+  mutable std::atomic<const void*> channel_ = nullptr;
 };
 
 }  // namespace chorus

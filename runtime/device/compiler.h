@@ -15,13 +15,13 @@ namespace chorus {
 struct CompileTarget {
   /// The executors in this process, all of one platform. The executable keeps those it needs.
   std::vector<std::shared_ptr<Executor>> executors;
-  /// Over all processes.
+  /// The count to assume for a program that implies none, and whose code must depend on one.
   int replica_count = 1;
   /// The targets of custom calls. The executable copies those it uses.
   const KernelRegistry* kernels = nullptr;
   /// Whether to read and write the on-disk kernel cache.
   bool use_cache = true;
-  /// Polled between the stages of a compilation, if set.
+  /// If set, it is polled throughout a compilation, which then ends with its status.
   const Cancellation* cancellation = nullptr;
 };
 
@@ -33,8 +33,11 @@ class Compiler {
   /// What the program takes and gives, without generating code.
   virtual absl::StatusOr<ProgramSignature> Inspect(std::string_view text) const = 0;
 
-  /// InvalidArgument for bad text, with its line and column, or for a replica count that the
-  /// program contradicts; Unimplemented with a list of everything that cannot run.
+  /// InvalidArgument for bad text, with its line and column, or for collectives that fit no
+  /// replica count that could be chosen; Unimplemented with a list of everything that cannot run;
+  /// ResourceExhausted if the process has too little memory or address space left.
+  /// The executable's signature says how many replicas it runs on, which need not be the target's
+  /// count. Inspect gives only a count that the program states.
   virtual absl::StatusOr<std::shared_ptr<const Executable>> Compile(
       std::string_view text, const CompileTarget& target) const = 0;
 };

@@ -33,8 +33,4 @@ void Event::When(Stage stage, std::function<void()> callback) {
   if (!callbacks.Push(std::move(callback))) callback();  // NOLINT(bugprone-use-after-move)
 }
 
-void Event::Wait(Stage stage) const {
-  WaitUntil(this, [&] { return reached(stage); });
-}
-
 }  // namespace chorus

@@ -6,10 +6,12 @@
 #include <functional>
 #include <memory>
 
-#include "chorus/runtime/device/command_queue.h"
 #include "chorus/runtime/device/mpsc_queue.h"
 
 namespace chorus {
+
+class Fence;
+using FenceRef = std::shared_ptr<Fence>;
 
 /// The completion of some work, and its status. Safe on any thread.
 ///
@@ -28,24 +30,17 @@ class Event {
   /// Valid once recorded. Null if the work has ended.
   FenceRef fence() const { return done() ? nullptr : fence_.lock(); }
 
-  /// The stream that has the work queued, if any. Later work on that stream need not wait.
-  const void* stream() const { return stream_.load(std::memory_order_acquire); }
-  void set_stream(const void* stream) { stream_.store(stream, std::memory_order_release); }
-
   /// Each is called at most once, in this order. The caller keeps `fence` alive until done.
   void Record(const FenceRef& fence);
   void Complete(absl::Status status);
 
   /// Calls `callback` on reaching `stage`, on that thread, or now. It must not block.
   void When(Stage stage, std::function<void()> callback);
-  /// Blocks until `stage`.
-  void Wait(Stage stage) const;
 
  private:
   using Callbacks = MpscQueue<std::function<void()>>;
 
   std::atomic<Stage> stage_ = Stage::kPromised;
-  std::atomic<const void*> stream_ = nullptr;
   absl::Status status_;
   std::weak_ptr<Fence> fence_;
   Callbacks when_recorded_;

@@ -9,7 +9,9 @@
 
 #include "chorus/runtime/device/cancellation.h"
 #include "chorus/runtime/device/command_queue.h"
+#include "chorus/runtime/device/execution_needs.h"
 #include "chorus/runtime/device/program_signature.h"
+#include "chorus/runtime/device/step_observer.h"
 
 namespace chorus {
 
@@ -44,19 +46,11 @@ class FeedPort {
   ~FeedPort() = default;
 };
 
-/// Hears when each step of a program starts and ends on the issuing thread. Steps may nest.
-class StepObserver {
- public:
-  /// `category` is "kernel", "library", "copy", "collective", "feed" or "control".
-  virtual void Begin(std::string_view category, std::string_view name) = 0;
-  virtual void End() = 0;
-
- protected:
-  ~StepObserver() = default;
-};
-
-/// One replica's share of one execution. All memory is aligned to 64 bytes.
+/// One replica's share of one execution. Scratch is aligned to 64 bytes, and parameters and
+/// results as the program's ExecutionNeeds ask.
 struct ExecutionContext {
+  /// The rank: this replica's position among the `replica_count` that the execution runs on. It
+  /// may differ from one execution on a device to the next.
   int replica = 0;
   int replica_count = 1;
   /// One range per leaf, tokens included. Only a parameter that a result aliases may be written.
@@ -74,18 +68,6 @@ struct ExecutionContext {
   Communicator* communicator = nullptr;
   /// Set while tracing or profiling.
   StepObserver* observer = nullptr;
-};
-
-/// What the runtime must provide to run a program.
-struct ExecutionNeeds {
-  /// Temporary memory per replica, by MemoryKind, with library and collective scratch.
-  std::array<int64_t, kMemoryKinds> scratch_bytes = {};
-  bool infeed = false;
-  bool outfeed = false;
-  bool collectives = false;
-  /// Run() returns within some 20 microseconds, never blocks and uses no other thread, so it may
-  /// be called on an actor's thread.
-  bool brief = false;
 };
 
 /// A program that is loaded on every replica's device.

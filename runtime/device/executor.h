@@ -14,6 +14,8 @@ namespace chorus {
 struct ExecutorInfo {
   /// "host" or "cuda".
   std::string platform;
+  /// The position among the executors of one CreateExecutors call. A clone has the same.
+  int index = 0;
   /// The physical device. Several executors may share one.
   int ordinal = 0;
   /// The default limit on this executor's device memory.
@@ -31,6 +33,10 @@ class Executor {
   virtual ~Executor() = default;
 
   virtual const ExecutorInfo& info() const = 0;
+
+  /// A new executor for the same device and index, as a device makes when it is reset. Programs
+  /// and collectives that were made for this executor also work with it. Never blocks.
+  virtual std::shared_ptr<Executor> Clone() const = 0;
 
   /// At least one byte, aligned to 64 and usable on every queue at once. May block. Fails with
   /// ResourceExhausted, or Unimplemented for a kind that the device lacks; never gives null.

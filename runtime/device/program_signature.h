@@ -28,7 +28,9 @@ struct ProgramSignature {
   std::vector<Shape> parameters;
   Shape result;
   std::vector<Alias> aliases;
-  /// From the mesh or `replica_count=`; 0 if the program runs on any number of replicas.
+  /// How many replicas the program runs on, which may be any of the runtime's; 0 if it runs on any
+  /// number. It comes from the mesh, from `replica_count=` or from the collectives. If those need a
+  /// count but allow several, it is that of the runtime which loaded the program.
   int replica_count = 0;
   /// One per leaf if the program has a mesh, and otherwise empty.
   std::vector<Sharding> parameter_shardings;

@@ -2,14 +2,13 @@
 
 #include <exception>
 #include <optional>
+#include <span>
 
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/device/wait.h"
 
 namespace chorus {
 namespace {
-
-absl::Status ShuttingDown() { return Cancelled("the runtime is shutting down"); }
 
 // Leaves an entered queue at the end of a scope. Hand-pumped streams share a thread, so it also
 // leaves for as long as the job is suspended.
@@ -37,9 +36,9 @@ class EnteredQueue final : WaitHook {
   bool entered_ = true;
 };
 
-absl::Status CallWork(const Job& job, CommandQueue& queue) {
+absl::Status IssueCatching(Job& job, CommandQueue& queue) {
   try {
-    return job.work(queue);
+    return job.Issue(queue);
   } catch (const std::bad_alloc&) {
     return ResourceExhausted("out of host memory during the ", job.name);
   } catch (const std::exception& error) {
@@ -49,107 +48,96 @@ absl::Status CallWork(const Job& job, CommandQueue& queue) {
   }
 }
 
+absl::Status InheritedFailure(const Job& job) {
+  for (const JobRef& need : job.needs) {
+    if (need->event->done() && !need->event->status().ok()) return need->event->status();
+  }
+  return absl::OkStatus();
+}
+
+void End(Job& job, absl::Status status) {
+  job.BeforeEnd();
+  job.event->Complete(std::move(status));
+}
+
 }  // namespace
 
-Stream::Stream(std::string name, std::shared_ptr<Executor> executor, const WorkerFactory& workers,
+Stream::Stream(std::string name, std::shared_ptr<Executor> executor, ThreadGroup& threads,
                std::shared_ptr<Tracer> tracer)
     : name_(std::move(name)),
       executor_(std::move(executor)),
       tracer_(std::move(tracer)),
-      runs_inline_(executor_->info().host_addressable),
-      worker_(workers(name_)) {}
+      thread_(threads.Make(name_)) {}
 
-void Stream::Enqueue(JobRef job) {
-  job->event->set_stream(this);
-  ++queued_;
-  if (job->brief && runs_inline_ && worker_->idle()) return Run(job);
-  worker_->Submit([this, job = std::move(job)] { Run(job); });
+void Stream::Enqueue(const JobRef& job) {
+  const uint64_t place = ++last_place_;
+  job->stream_ = this;
+  job->place_ = place;
+  ++places_;
+  const absl::Status queued = thread_->Submit([this, job, place] {
+    --places_;
+    if (uint64_t expected = place; job->place_.compare_exchange_strong(expected, 0)) Run(job);
+  });
+  if (queued.ok()) return;
+  --places_;
+  job->place_ = 0;
+  job->AfterIssue(queued);
+  End(*job, queued);
 }
 
-void Stream::Interrupt() {
-  void* running = running_.exchange(this);
-  if (running == this) return;
-  if (running != nullptr) static_cast<Operation*>(running)->Cancel(ShuttingDown());
-  still_running_ = running != nullptr;
-  interrupted_ = true;
-  Wake(&interrupted_);
-}
-
-void Stream::Stop() {
-  if (std::exchange(stopped_, true)) return;
-  Interrupt();
-  worker_->Stop();
-  WaitUntil(&still_running_, [&] { return !still_running_.load(); });
-  WaitUntil(on_device_.get(), [&] { return on_device_->load() == 0; });
+bool Stream::TryRunNow(const JobRef& job) {
+  if (!executor_->info().host_addressable || !thread_->idle()) return false;
+  job->stream_ = this;
+  Run(job);
+  return true;
 }
 
 void Stream::Run(const JobRef& job) {
-  if (!job->Claim()) {
-    --queued_;
-    job->Conclude(job->operation->cancellation().status());
-    return;
+  thread_->BeginWork();
+  FenceRef fence;
+  absl::Status status = thread_->RunInterruptibly(job->cancellation, [&] {
+    CHORUS_ASSIGN_OR_RETURN(fence, Issue(*job));
+    return absl::OkStatus();
+  });
+  if (!status.ok() && job->cancellation.cancelled()) status = job->cancellation.status();
+  job->AfterIssue(status);
+  if (fence == nullptr) {
+    End(*job, std::move(status));
+    return thread_->EndWork();
   }
-  absl::StatusOr<FenceRef> fence = IssueUnlessInterrupted(*job);
-  --queued_;
-  const Cancellation& cancellation = job->operation->cancellation();
-  if (!fence.ok() && cancellation.cancelled()) fence = cancellation.status();
-  job->Conclude(fence.status());
-  if (!fence.ok() || *fence == nullptr) return job->End(fence.status());
-  job->event->Record(*fence);
-  ++*on_device_;
-  (*fence)->OnDone(
-      [job = job, keep = *fence, on_device = on_device_](const absl::Status& status) mutable {
-        job->End(status.ok() ? job->InheritedFailure() : status);
-        // Once Stop() has returned, the platform's thread must own nothing of the runtime's.
-        job.reset();
-        if (--*on_device == 0) Wake(on_device.get());
-      });
-}
-
-absl::StatusOr<FenceRef> Stream::IssueUnlessInterrupted(Job& job) {
-  void* expected = nullptr;
-  if (!running_.compare_exchange_strong(expected, job.operation.get())) return ShuttingDown();
-  std::optional<TrackRecorder> recorder;
-  if (tracer_->enabled())
-    recorder.emplace(*tracer_, name_).Begin("job", job.name, job.operation->number);
-  absl::StatusOr<FenceRef> fence = Issue(job);
-  expected = job.operation.get();
-  if (!running_.compare_exchange_strong(expected, nullptr)) {
-    // Interrupt() has the operation, which must stay alive until it is through with it.
-    WaitUntil(&interrupted_, [&] { return interrupted_.load(); });
-    still_running_ = false;
-    Wake(&still_running_);
-  }
-  return fence;
+  job->event->Record(fence);
+  fence->OnDone([job = job, fence, &thread = *thread_](const absl::Status& ended) mutable {
+    End(*job, ended.ok() ? InheritedFailure(*job) : ended);
+    // Once Stop() has returned, the platform's thread must own nothing of the runtime's.
+    job.reset();
+    thread.EndWork();
+  });
 }
 
 absl::StatusOr<FenceRef> Stream::Issue(Job& job) {
-  CHORUS_RETURN_IF_ERROR(job.operation->cancellation().status());
+  std::optional<TrackRecorder> recorder;
+  if (tracer_->enabled()) recorder.emplace(*tracer_, name_).Begin("job", job.name, job.request);
+  CHORUS_RETURN_IF_ERROR(job.cancellation.status());
   CHORUS_RETURN_IF_ERROR(executor_->health());
   if (queue_ == nullptr) {
     CHORUS_ASSIGN_OR_RETURN(queue_, executor_->CreateQueue());
   }
   CHORUS_RETURN_IF_ERROR(queue_->Enter());
   const EnteredQueue entered(*queue_);
-  CHORUS_RETURN_IF_ERROR(AwaitDependencies(job));
-  const absl::Status status = CallWork(job, *queue_);
+  for (const auto& jobs :
+       {std::span<const JobRef>(job.needs), std::span<const JobRef>(job.follows)}) {
+    for (const JobRef& earlier : jobs) {
+      const FenceRef fence = earlier->event->fence();
+      if (fence != nullptr && earlier->stream_ != this)
+        CHORUS_RETURN_IF_ERROR(queue_->WaitFor(*fence));
+    }
+  }
+  CHORUS_RETURN_IF_ERROR(InheritedFailure(job));
+  const absl::Status status = IssueCatching(job, *queue_);
   absl::StatusOr<FenceRef> fence = status.ok() ? queue_->Record() : status;
   // A failed job's memory is released next, so none of its commands may still be running.
   if (!fence.ok()) queue_->Synchronize().IgnoreError();
   return fence;
-}
-
-absl::Status Stream::AwaitDependencies(const Job& job) {
-  for (const auto& events :
-       {std::span<const EventRef>(job.needs), std::span<const EventRef>(job.follows)}) {
-    for (const EventRef& event : events) {
-      // Only an event that is being abandoned at this moment can still be promised.
-      event->Wait(Event::Stage::kRecorded);
-      if (event->stream() == this) continue;
-      if (const FenceRef fence = event->fence()) CHORUS_RETURN_IF_ERROR(queue_->WaitFor(*fence));
-    }
-  }
-  return job.InheritedFailure();
 }
 
 }  // namespace chorus

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "chorus/runtime/device/executable.h"
 #include "chorus/runtime/device/mpsc_queue.h"
+#include "chorus/runtime/device/step_observer.h"
 #include "chorus/runtime/device/trace.h"
 
 namespace chorus {

@@ -4,5 +4,4 @@ chorus_library(hlo
           opcode.cc parser.cc printer.cc replica_groups.cc scanner.cc shape_check.cc verifier.cc
           wrong_format.cc
   HEADERS attributes.h module.h opcode.h parser.h printer.h verifier.h
-  PUBLIC chorus::core
-  PRIVATE absl::flat_hash_map)
+  PUBLIC chorus::core)

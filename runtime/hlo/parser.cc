@@ -1,8 +1,7 @@
 #include "chorus/runtime/hlo/parser.h"
 
-#include <absl/container/flat_hash_map.h>
-
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 #include <utility>
 
@@ -22,8 +21,10 @@ constexpr int64_t kMaxParameters = 1 << 20;
 constexpr int64_t kMaxGroupBytes = 256 << 20;
 constexpr size_t kMaxAttributes = 64;
 
+// Abseil's tables are left corrupt by an allocation that fails. The nodes come from an arena, since
+// among the instructions they would fragment the heap.
 template <class T>
-using ByName = absl::flat_hash_map<std::string_view, T*, std::hash<std::string_view>>;
+using ByName = std::pmr::unordered_map<std::string_view, T*>;
 
 class Parser {
  public:
@@ -112,7 +113,7 @@ class Parser {
     if (in_.Peek() == '(') SkipSignature();
     Computation* computation = module_->AddComputation(std::string(name));
     in_.Expect("{");
-    instructions_ = ByName<Instruction>();
+    instructions_ = ByName<Instruction>(&arena_);
     Instruction *root = nullptr, *last = nullptr;
     while (in_.ok() && (last == nullptr || !in_.Accept("}"))) {
       const size_t line = in_.Offset();
@@ -295,9 +296,10 @@ class Parser {
   AliasReader alias_reader_{in_};
   MetadataReader metadata_{in_};
   std::unique_ptr<Module> module_ = std::make_unique<Module>();
-  ByName<Computation> computations_;
-  ByName<Instruction> instructions_;     // Of the computation being read.
-  std::vector<std::string_view> given_;  // The attributes of the line being read.
+  std::pmr::monotonic_buffer_resource arena_;
+  ByName<Computation> computations_{&arena_};
+  ByName<Instruction> instructions_{&arena_};  // Of the computation being read.
+  std::vector<std::string_view> given_;        // The attributes of the line being read.
   std::vector<AliasText> aliases_, donors_;
   std::unordered_map<Opcode, std::vector<const Instruction*>> recent_;
   int64_t group_bytes_ = 0;

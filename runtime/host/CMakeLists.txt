@@ -1,3 +1,3 @@
 chorus_library(host
-  SOURCES host_platform.cc machine.cc pump.cc
+  SOURCES control_group.cc host_platform.cc machine.cc
   PUBLIC chorus::collective)

@@ -12,7 +12,7 @@
 namespace chorus {
 namespace {
 
-// Commands end before they return. A Stream's worker is what makes them asynchronous.
+// Commands end before they return. A Stream's thread is what makes them asynchronous.
 class HostQueue final : public CommandQueue {
  public:
   explicit HostQueue(Executor& executor) : executor_(executor) {}
@@ -56,6 +56,7 @@ class HostExecutor final : public Executor {
   explicit HostExecutor(ExecutorInfo info) : info_(std::move(info)) {}
 
   const ExecutorInfo& info() const override { return info_; }
+  std::shared_ptr<Executor> Clone() const override { return std::make_shared<HostExecutor>(info_); }
 
   absl::StatusOr<void*> Allocate(MemoryKind /*kind*/, int64_t size) override {
     if (void* memory = AllocateAligned(size)) return memory;
@@ -84,20 +85,20 @@ class HostPlatform final : public Platform {
 
   absl::StatusOr<std::vector<std::shared_ptr<Executor>>> CreateExecutors(int replicas) override {
     if (replicas < 1) return InvalidArgument("there must be at least one replica");
-    const ExecutorInfo info = {.platform = "host",
-                               .memory_bytes = UsableMemoryBytes() / replicas,
-                               .threads = std::max(threads_ / replicas, 1),
-                               .host_addressable = true,
-                               .unified_memory = true};
+    ExecutorInfo info = {.platform = "host",
+                         .memory_bytes = UsableMemoryBytes() / replicas,
+                         .threads = std::max(threads_ / replicas, 1),
+                         .host_addressable = true,
+                         .unified_memory = true};
     std::vector<std::shared_ptr<Executor>> executors(replicas);
-    for (std::shared_ptr<Executor>& executor : executors)
-      executor = std::make_shared<HostExecutor>(info);
+    for (; info.index < replicas; ++info.index)
+      executors[info.index] = std::make_shared<HostExecutor>(info);
     return executors;
   }
 
   absl::StatusOr<std::shared_ptr<Collectives>> CreateCollectives(
-      const std::vector<std::shared_ptr<Executor>>& executors) override {
-    return MakeSharedMemoryCollectives(static_cast<int>(executors.size()));
+      const std::vector<std::shared_ptr<Executor>>& /*executors*/) override {
+    return MakeSharedMemoryCollectives();
   }
 
  private:

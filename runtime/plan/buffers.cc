@@ -102,9 +102,8 @@ class BufferFinder {
   }
 
   Buffers Take() {
-    Buffers result{.arena = std::move(arena_),
-                   .steps = timeline_.steps(),
-                   .allocations = std::move(allocations_)};
+    Buffers result{
+        .arena = arena_, .steps = timeline_.steps(), .allocations = std::move(allocations_)};
     std::vector<int> number(parent_.size());
     for (int id = 0; id < std::ssize(parent_); ++id) {
       if (Find(id) != id) continue;
@@ -226,8 +225,9 @@ class BufferFinder {
 
   const Timeline& timeline_;
   const Options& options_;
-  std::unique_ptr<std::pmr::memory_resource> arena_ =
-      std::make_unique<std::pmr::monotonic_buffer_resource>();
+  // Shared with the result, since `buffers_` needs it if Take() is ended by an exception.
+  std::shared_ptr<std::pmr::memory_resource> arena_ =
+      std::make_shared<std::pmr::monotonic_buffer_resource>();
   std::vector<int> parent_;
   std::vector<Buffer> buffers_;
   std::vector<Allocation> allocations_;

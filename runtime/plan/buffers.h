@@ -42,7 +42,7 @@ struct Buffers {
   };
 
   /// Holds the spans, side by side.
-  std::unique_ptr<std::pmr::memory_resource> arena;
+  std::shared_ptr<std::pmr::memory_resource> arena;
   std::vector<const hlo::Instruction*> steps;
   std::vector<Buffer> buffers;
   /// Starts with an empty temporary block for each color.

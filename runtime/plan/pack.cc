@@ -8,6 +8,7 @@
 #include <deque>
 #include <numeric>
 #include <optional>
+#include <system_error>
 #include <thread>
 #include <tuple>
 
@@ -142,8 +143,8 @@ class Packer {
       latest_height_ = std::max(latest_height_, offsets_[i] + blocks_[i].size);
     }
     if (latest_height_ >= height_) return;
-    height_ = latest_height_;
     best_ = offsets_;
+    height_ = latest_height_;
     Lower(problem_.height, height_);
   }
 
@@ -249,8 +250,16 @@ Packing Pack(std::span<const Block> blocks, const PackBudget& budget) {
   {
     std::vector<std::jthread> threads;
     const bool parallel = problem.deadline && problem.height > problem.proven;
-    for (int seed = 1; parallel && seed < budget.threads; ++seed) {
-      threads.emplace_back(&Packer::Search, &packers.emplace_back(problem, seed));
+    const auto search = [](Packer* packer) {
+      try {
+        packer->Search();
+      } catch (const std::bad_alloc&) {  // The best packing that it had found still stands.
+      }
+    };
+    try {
+      for (int seed = 1; parallel && seed < budget.threads; ++seed)
+        threads.emplace_back(search, &packers.emplace_back(problem, seed));
+    } catch (const std::system_error&) {  // The threads that did start do all the searching.
     }
     packers.front().Improve();
   }

@@ -26,18 +26,6 @@ absl::StatusOr<Shape> WithSizes(const Shape& bounded, const std::byte* sizes) {
 
 }  // namespace
 
-bool FitsWithin(const Shape& actual, const Shape& bounded) {
-  if (!bounded.is_dynamic()) return actual.Compatible(bounded);
-  if (actual.type() != bounded.type() || actual.rank() != bounded.rank()) return false;
-  for (int i = 0; i < actual.rank(); ++i) {
-    if (bounded.is_dynamic_dim(i) ? actual.dim(i) > bounded.dim(i)
-                                  : actual.dim(i) != bounded.dim(i))
-      return false;
-  }
-  return std::equal(actual.elements().begin(), actual.elements().end(), bounded.elements().begin(),
-                    bounded.elements().end(), FitsWithin);
-}
-
 DeviceMemory SizesOf(const Shape& shape, DeviceMemory memory) {
   const int64_t bytes = shape.rank() * int64_t{sizeof(int32_t)};
   return memory.Slice(shape.device_bytes() - bytes, bytes);

@@ -13,9 +13,6 @@
 
 namespace chorus {
 
-/// Whether a value of the static shape `actual` can be held as `bounded`.
-bool FitsWithin(const Shape& actual, const Shape& bounded);
-
 /// Where the sizes of the dynamic array `shape` are within its memory.
 DeviceMemory SizesOf(const Shape& shape, DeviceMemory memory);
 

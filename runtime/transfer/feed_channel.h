@@ -1,101 +1,181 @@
 #pragma once
 
-// What a device's feed actors share with the program that is running on it.
+// What a replica's feed actors share with its device: a ring of items each, and a queue of news.
 
 #include <absl/container/inlined_vector.h>
+#include <absl/status/status.h>
 
 #include <atomic>
-#include <functional>
 #include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
 
 #include "chorus/runtime/core/literal.h"
-#include "chorus/runtime/device/buffer.h"
+#include "chorus/runtime/device/budget.h"
+#include "chorus/runtime/device/doorbell.h"
+#include "chorus/runtime/device/event.h"
+#include "chorus/runtime/device/ids.h"
 #include "chorus/runtime/device/mpsc_queue.h"
-#include "chorus/runtime/device/operation.h"
 #include "chorus/runtime/transfer/feed_ring.h"
 
 namespace chorus {
 
-/// Calls a feed's actor at most once for each time that it asked, so news arrives in batches.
-class Doorbell {
- public:
-  /// Called once, before anything rings.
-  void Connect(std::function<void()> notify) { notify_ = std::move(notify); }
-  /// After this the actor looks once more at what it is waiting for.
-  void Arm() { armed_ = true; }
-  void RingIfArmed() {
-    if (armed_.load() && armed_.exchange(false)) Ring();
-  }
-  void Ring() const {
-    if (notify_) notify_();
+class Buffer;
+struct FeedChannels;
+
+// News from a device to a feed. A run is any execution that uses the feed. Each is admitted, may
+// be started and stopped, and then ends; its end is in the queue before its request is answered.
+
+struct RunAdmitted {
+  RequestId run = 0;
+  ClientId owner = kNoClient;
+  /// Whether it is a run over feeds, which has one stream of items to itself.
+  bool whole_stream = false;
+};
+struct RunStarted {
+  RequestId run = 0;
+};
+/// The run takes no further item. It may still give one.
+struct RunStopped {
+  RequestId run = 0;
+  absl::Status cause;
+  /// Another than at admission after a HandOver.
+  ClientId owner = kNoClient;
+  bool owner_ended = false;
+};
+struct RunEnded {
+  RequestId run = 0;
+  absl::Status status;
+  /// The stream of the last infeed entry that it took, if any.
+  std::optional<int64_t> stream;
+  /// If it started, how many items the outfeed had ever been given when it returned.
+  int64_t items_given = 0;
+};
+struct ItemRefused {
+  ClientId producer = kNoClient;
+  absl::Status cause;
+};
+struct DeviceLost {
+  absl::Status cause;
+  bool for_good = false;
+};
+using FeedNews =
+    std::variant<RunAdmitted, RunStarted, RunStopped, RunEnded, ItemRefused, DeviceLost>;
+
+/// The entries that one producer adds to one stream of the infeed.
+struct ItemSource {
+  /// What a failed run leaves is reserved for its owner, so that it reaches nobody else's run.
+  bool ReadableBy(ClientId owner) const {
+    return !reserved.load() || heir.load() == owner || producer == owner;
   }
 
+  ClientId producer = kNoClient;
+  int64_t stream = 0;
+  /// Only the infeed's actor writes these, `heir` first.
+  std::atomic<ClientId> heir = kNoClient;
+  std::atomic<bool> reserved = false;
+};
+
+/// An item's copy in device memory. It counts against the replica's budget and its feed's bounds
+/// until it is destroyed, which is when the device has passed its last use.
+class StagedItem {
+ public:
+  /// Null if the budget has no room.
+  static std::shared_ptr<StagedItem> Reserve(const std::shared_ptr<FeedChannels>& channels,
+                                             bool infeed, int64_t bytes);
+
+  StagedItem(std::shared_ptr<FeedChannels> channels, bool infeed, int64_t bytes);
+  StagedItem(const StagedItem&) = delete;
+  StagedItem& operator=(const StagedItem&) = delete;
+  ~StagedItem();
+
+  /// The device makes these. An infeed's may be read once `uploaded` is recorded.
+  std::vector<std::shared_ptr<Buffer>> leaves;
+  EventRef uploaded;
+
  private:
-  std::atomic<bool> armed_ = false;
-  std::function<void()> notify_;
+  const std::shared_ptr<FeedChannels> channels_;
+  const bool infeed_;
+  const int64_t bytes_;
 };
 
 struct InfeedItem {
   /// Not OK in the entry that ends a stream.
   absl::Status end;
+  std::shared_ptr<const ItemSource> source;
   Shape shape;
   /// Where a device can read host memory, the producer's own bytes, in the device's form.
   absl::InlinedVector<HostBuffer, 2> host_leaves;
-  /// Otherwise a copy on the device, which `uploaded` defines.
-  BufferList device_leaves;
-  EventRef uploaded;
-  uintptr_t producer = 0;
-};
-
-struct InfeedChannel {
-  /// Bad news for producers.
-  struct Complaint {
-    absl::Status status;
-    /// Whose item was refused, or nobody's if the last program that read the feed has failed.
-    std::optional<uintptr_t> producer;
-    int64_t runs_admitted = 0;
-  };
-
-  InfeedChannel(int64_t max_items, int64_t max_bytes) : ring(max_items, max_bytes, /*spare=*/16) {}
-
-  FeedRing<InfeedItem> ring;
-  MpscQueue<Complaint> complaints;
-  Doorbell doorbell;
-  /// Set at shutdown: an empty ring is then the end of the stream.
-  std::atomic<bool> finished = false;
-  /// Executions that use this feed.
-  std::atomic<int64_t> runs_admitted = 0;
-  std::atomic<int64_t> runs_ended = 0;
-  std::atomic<int64_t> stalled_ns = 0;
+  /// Otherwise a copy on the device.
+  std::shared_ptr<StagedItem> staged;
 };
 
 struct OutfeedItem {
+  RequestId run = 0;
   /// As the program gave it, with its bounds.
   Shape shape;
   Literal value;
   /// Set while the value is on its way from the device, and arrives in `download`.
   EventRef downloaded;
   std::shared_ptr<Literal> download;
-  std::weak_ptr<Operation> source;
 };
 
-struct OutfeedChannel {
-  /// The end of a stream, which comes after `position` items. Ends never wait for room.
-  struct End {
-    int64_t position = 0;
-    absl::Status status;
-    int64_t runs_admitted = 0;
-  };
+template <class Item>
+struct FeedChannel {
+  FeedChannel(int64_t max_items, int64_t max_bytes, int64_t spare_slots)
+      : ring(max_items, max_bytes, spare_slots) {}
 
-  OutfeedChannel(int64_t max_items, int64_t max_bytes) : ring(max_items, max_bytes) {}
+  void Tell(FeedNews item) {
+    news.Push(std::move(item));
+    news_bell.Ring();
+  }
 
-  FeedRing<OutfeedItem> ring;
-  MpscQueue<End> ends;
-  Doorbell doorbell;
-  /// Executions that use this feed, and how many items had been read when the last was admitted.
-  std::atomic<int64_t> runs_admitted = 0;
-  std::atomic<int64_t> read_at_admission = 0;
+  FeedRing<Item> ring;
+  /// Rung for items and for room. The actor may mute it, which it never does to `news_bell`.
+  Doorbell ring_bell;
+  MpscQueue<FeedNews> news;
+  Doorbell news_bell;
   std::atomic<int64_t> stalled_ns = 0;
+};
+
+struct FeedChannels {
+  FeedChannels(int64_t max_items, int64_t max_bytes, std::shared_ptr<Budget> budget)
+      : infeed(max_items, max_bytes, /*spare_slots=*/16),
+        outfeed(max_items, max_bytes, /*spare_slots=*/0),
+        budget(std::move(budget)) {}
+
+  /// Whether it may make the infeed reserve or drop items.
+  static bool IsFailure(const FeedNews& news) {
+    const auto* ended = std::get_if<RunEnded>(&news);
+    return ended != nullptr ? !ended->status.ok() : std::holds_alternative<DeviceLost>(news);
+  }
+  void TellInfeed(FeedNews news) {
+    if (IsFailure(news)) ++unheard_failures;
+    infeed.Tell(std::move(news));
+  }
+
+  FeedChannel<InfeedItem> infeed;
+  FeedChannel<OutfeedItem> outfeed;
+  /// Of the memory that items are staged in.
+  const std::shared_ptr<Budget> budget;
+
+  /// The infeed's live StagedItems.
+  std::atomic<int64_t> staged_items = 0;
+  std::atomic<int64_t> staged_bytes = 0;
+  /// How many times the outfeed has been about to take memory from the budget for an item, and has
+  /// then given it back or been refused. So the infeed can tell a shortage that will pass.
+  std::atomic<int64_t> outfeed_claims = 0;
+  std::atomic<int64_t> outfeed_returns = 0;
+
+  /// The failures and losses in the infeed's news that its actor has yet to act on. No run takes an
+  /// item while there is one, since the item may be about to be reserved or dropped.
+  std::atomic<int64_t> unheard_failures = 0;
+  /// The latest run whose request the infeed's actor has read. A later one takes no item yet, since
+  /// it could overtake a Discard that was sent before it.
+  std::atomic<RequestId> last_expected_run = 0;
+  /// Set at shutdown: an empty infeed is then the end of the stream.
+  std::atomic<bool> infeed_finished = false;
 };
 
 }  // namespace chorus

@@ -1,19 +1,14 @@
 #pragma once
 
-#include <absl/status/statusor.h>
-
 #include <memory>
-#include <optional>
-#include <vector>
 
 #include "chorus/runtime/device/executable.h"
+#include "chorus/runtime/transfer/feed_loop_plan.h"
 
 namespace chorus {
 
-/// A program that runs `step` repeatedly, as RunOverFeeds describes. Its parameters are those that
-/// are not fed, and its result is the tuple of carried values, which alias them.
+/// A program that runs `step` repeatedly, as RunOverFeeds describes.
 absl::StatusOr<std::shared_ptr<const Executable>> MakeFeedLoop(
-    std::shared_ptr<const Executable> step, const std::vector<int>& infeed_parameters,
-    const std::vector<int>& outfeed_results, std::optional<int64_t> max_steps);
+    std::shared_ptr<const Executable> step, const FeedBinding& binding);
 
 }  // namespace chorus

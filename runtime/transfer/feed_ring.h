@@ -20,9 +20,10 @@ class FeedRing {
       : max_items_(max_items), max_bytes_(max_bytes), slots_(max_items + spare) {}
 
   /// For the producer. A ring without bytes has room for an item of any size.
-  bool HasRoom(int64_t bytes) const {
-    const int64_t held = bytes_.load();
-    return size() < max_items_ && (held == 0 || held + bytes <= max_bytes_) && HasSlot();
+  bool HasRoom(int64_t bytes) const { return Admits(size(), bytes_.load(), bytes) && HasSlot(); }
+  /// Whether the bounds allow an item of `bytes` beside so many items and bytes.
+  bool Admits(int64_t held_items, int64_t held_bytes, int64_t bytes) const {
+    return held_items < max_items_ && (held_bytes == 0 || held_bytes + bytes <= max_bytes_);
   }
   bool HasSlot() const { return !SlotAt(pushed()).full.load(); }
 
@@ -39,10 +40,12 @@ class FeedRing {
   /// The oldest item, or null. Only for a ring's sole consumer.
   Item* Front() { return empty() ? nullptr : &*SlotAt(popped()).item; }
 
-  std::optional<Item> Pop() {
+  std::optional<Item> Pop() { return PopBefore(pushed()); }
+  /// The oldest item, if it is among the first `count` that were ever pushed.
+  std::optional<Item> PopBefore(int64_t count) {
     int64_t position = popped();
     do {
-      if (position == pushed()) return std::nullopt;
+      if (position >= count) return std::nullopt;
     } while (!popped_.compare_exchange_weak(position, position + 1));
     Slot& slot = SlotAt(position);
     std::optional<Item> item = std::exchange(slot.item, std::nullopt);
@@ -61,6 +64,8 @@ class FeedRing {
   }
   bool empty() const { return size() == 0; }
   int64_t bytes() const { return bytes_.load(); }
+  int64_t max_items() const { return max_items_; }
+  int64_t max_bytes() const { return max_bytes_; }
 
  private:
   struct alignas(64) Slot {

@@ -10,25 +10,26 @@ namespace {
 constexpr int64_t kLargeBytes = 64 << 10;
 
 // Large items come from the pinned pool, whose pages are warm and need no staging.
-absl::StatusOr<Literal> AllocateItem(Replica& replica, const Shape& shape) {
+absl::StatusOr<Literal> AllocateItem(DeviceResources& device, const Shape& shape) {
   if (shape.host_bytes() < kLargeBytes) return Literal::Uninitialized(shape);
   if (!shape.is_tuple()) {
     absl::StatusOr<HostBuffer> pinned =
-        TakePinned(replica.allocator(MemoryKind::kPinnedHost), shape.host_bytes());
+        TakePinned(device.allocator(MemoryKind::kPinnedHost), shape.host_bytes());
     return pinned.ok() ? Literal(shape, *std::move(pinned)) : Literal::Uninitialized(shape);
   }
   std::vector<Literal> elements;
   for (const Shape& element : shape.elements()) {
-    CHORUS_ASSIGN_OR_RETURN(elements.emplace_back(), AllocateItem(replica, element));
+    CHORUS_ASSIGN_OR_RETURN(elements.emplace_back(), AllocateItem(device, element));
   }
   return Literal::Tuple(std::move(elements));
 }
 
-absl::Status DownloadItem(Replica& replica, const TransferContext& context, const Shape& shape,
-                          std::span<const DeviceMemory> leaves, Literal& value) {
-  Transferer& transferer = replica.transferer(Lane::kOutfeed);
+absl::Status DownloadItem(DeviceResources& device, const TransferContext& context,
+                          const Shape& shape, std::span<const DeviceMemory> leaves,
+                          Literal& value) {
+  Transferer& transferer = device.transferer(StreamKind::kOutfeed);
   CHORUS_ASSIGN_OR_RETURN(const Shape actual, transferer.shapes().Read(context, shape, leaves));
-  CHORUS_ASSIGN_OR_RETURN(value, AllocateItem(replica, actual));
+  CHORUS_ASSIGN_OR_RETURN(value, AllocateItem(device, actual));
   return transferer.Download(context, leaves, value);
 }
 
@@ -56,28 +57,35 @@ bool Aligned(const HostBuffer& buffer) {
 
 absl::Status ProgramFeeds::Stall(const void* channel, const char* reason,
                                  std::atomic<int64_t>& total_ns, absl::FunctionRef<bool()> ready) {
-  const Cancellation& cancellation = operation_->cancellation();
   if (!ready()) {
-    if (observer_ != nullptr) observer_->Begin("feed", reason);
+    if (run_.observer != nullptr) run_.observer->Begin("feed", reason);
     const int64_t start = Tracer::Now();
-    WaitUntil(channel, [&] { return ready() || cancellation.cancelled(); });
+    WaitUntil(channel, run_.cancellation, ready);
     total_ns += Tracer::Now() - start;
-    if (observer_ != nullptr) observer_->End();
+    if (run_.observer != nullptr) run_.observer->End();
   }
-  return cancellation.status();
+  return run_.cancellation.status();
 }
 
 absl::StatusOr<InfeedItem> ProgramFeeds::NextItem() {
-  InfeedChannel& channel = *replica_.infeed();
+  FeedChannel<InfeedItem>& infeed = channels_->infeed;
   while (true) {
-    CHORUS_RETURN_IF_ERROR(Stall(&channel.ring, "wait for the infeed", channel.stalled_ns,
-                                 [&] { return !channel.ring.empty() || channel.finished; }));
-    const bool finished = channel.finished;
-    if (std::optional<InfeedItem> item = channel.ring.Pop()) {
-      channel.doorbell.RingIfArmed();
-      return *std::move(item);
-    }
-    if (finished) return OutOfRange("the infeed is closed");
+    int64_t pushed = 0;
+    bool finished = false;
+    CHORUS_RETURN_IF_ERROR(Stall(&infeed.ring, "wait for the infeed", infeed.stalled_ns, [&] {
+      finished = channels_->infeed_finished;
+      pushed = infeed.ring.pushed();
+      return (pushed > infeed.ring.popped() || finished) && channels_->unheard_failures == 0 &&
+             channels_->last_expected_run >= run_.id;
+    }));
+    // An item that came after the cancellation was checked may be meant for the next run.
+    std::optional<InfeedItem> item = infeed.ring.PopBefore(pushed);
+    if (!item && finished) return OutOfRange("the infeed is closed");
+    if (!item) continue;
+    infeed.ring_bell.Ring();
+    if (!item->source->ReadableBy(run_.owner)) continue;
+    stream_ = item->source->stream;
+    return *std::move(item);
   }
 }
 
@@ -88,9 +96,7 @@ absl::StatusOr<InfeedItem> ProgramFeeds::NextItemOf(const Shape& shape) {
     const absl::Status mismatch =
         InvalidArgument("the program expects ", shape.ToString(),
                         " from its infeed, but the item is ", item.shape.ToString());
-    InfeedChannel& channel = *replica_.infeed();
-    channel.complaints.Push({mismatch, item.producer});
-    channel.doorbell.Ring();
+    channels_->infeed.Tell(ItemRefused{item.source->producer, mismatch});
     return mismatch;
   }
   return item;
@@ -98,7 +104,7 @@ absl::StatusOr<InfeedItem> ProgramFeeds::NextItemOf(const Shape& shape) {
 
 absl::Status ProgramFeeds::Infeed(const Shape& shape, std::span<const DeviceMemory> leaves) {
   CHORUS_ASSIGN_OR_RETURN(InfeedItem item, NextItemOf(shape));
-  if (item.uploaded != nullptr) return CopyFromDevice(item, leaves);
+  if (item.staged != nullptr) return CopyFromDevice(item.staged, leaves);
   for (size_t i = 0; i < leaves.size(); ++i)
     CHORUS_RETURN_IF_ERROR(CopyFromHost(item.host_leaves[i], leaves[i]));
   return absl::OkStatus();
@@ -108,7 +114,7 @@ absl::Status ProgramFeeds::BorrowInfeed(const Shape& shape, std::span<DeviceMemo
                                         std::span<const bool> written) {
   borrowed_.clear();
   CHORUS_ASSIGN_OR_RETURN(InfeedItem item, NextItemOf(shape));
-  if (item.uploaded != nullptr) return CopyFromDevice(item, leaves);
+  if (item.staged != nullptr) return CopyFromDevice(item.staged, leaves);
   for (size_t i = 0; i < leaves.size(); ++i) {
     HostBuffer& leaf = item.host_leaves[i];
     if (written[i] && PassToOutfeed(leaf, leaves[i])) continue;
@@ -137,66 +143,67 @@ bool ProgramFeeds::PassToOutfeed(HostBuffer& leaf, DeviceMemory& place) {
 }
 
 absl::Status ProgramFeeds::CopyFromHost(const HostBuffer& from, DeviceMemory to) {
-  return queue_.CopyToDevice(from.data(), to.Slice(0, from.size()));
+  return run_.queue.CopyToDevice(from.data(), to.Slice(0, from.size()));
 }
 
-absl::Status ProgramFeeds::CopyFromDevice(InfeedItem& item, std::span<const DeviceMemory> leaves) {
-  const Event& uploaded = *item.uploaded;
-  CHORUS_RETURN_IF_ERROR(Stall(&uploaded, "wait for the infeed", replica_.infeed()->stalled_ns,
+absl::Status ProgramFeeds::CopyFromDevice(const std::shared_ptr<StagedItem>& item,
+                                          std::span<const DeviceMemory> leaves) {
+  const Event& uploaded = *item->uploaded;
+  CHORUS_RETURN_IF_ERROR(Stall(&uploaded, "wait for the infeed", channels_->infeed.stalled_ns,
                                [&] { return uploaded.reached(Event::Stage::kRecorded); }));
   const FenceRef fence = uploaded.fence();
-  absl::Status status = fence != nullptr ? queue_.WaitFor(*fence) : uploaded.status();
+  absl::Status status = fence != nullptr ? run_.queue.WaitFor(*fence) : uploaded.status();
   for (size_t i = 0; i < leaves.size() && status.ok(); ++i)
-    status = queue_.Copy(item.device_leaves[i]->memory(), leaves[i]);
-  return KeepUntilDone(item.device_leaves, std::move(status)).status();
+    status = run_.queue.Copy(item->leaves[i]->memory(), leaves[i]);
+  return KeepUntilDone(item, std::move(status)).status();
 }
 
-absl::StatusOr<FenceRef> ProgramFeeds::KeepUntilDone(const BufferList& buffers,
+absl::StatusOr<FenceRef> ProgramFeeds::KeepUntilDone(const std::shared_ptr<StagedItem>& item,
                                                      absl::Status issued) {
-  absl::StatusOr<FenceRef> fence = issued.ok() ? queue_.Record() : std::move(issued);
+  absl::StatusOr<FenceRef> fence = issued.ok() ? run_.queue.Record() : std::move(issued);
   if (!fence.ok()) {
-    queue_.Synchronize().IgnoreError();
-  } else if (*fence != nullptr) {
-    (*fence)->OnDone([buffers](const absl::Status&) {});
+    run_.queue.Synchronize().IgnoreError();
+  } else if (*fence != nullptr && item != nullptr) {
+    (*fence)->OnDone([item](const absl::Status&) {});
   }
   return fence;
 }
 
 absl::Status ProgramFeeds::AwaitOutfeedRoom(const Shape& shape) {
-  OutfeedChannel& channel = *replica_.outfeed();
-  return Stall(&channel.ring, "wait for the outfeed", channel.stalled_ns,
-               [&] { return channel.ring.HasRoom(shape.device_bytes()); });
+  FeedChannel<OutfeedItem>& outfeed = channels_->outfeed;
+  return Stall(&outfeed.ring, "wait for the outfeed", outfeed.stalled_ns,
+               [&] { return outfeed.ring.HasRoom(shape.device_bytes()); });
 }
 
 void ProgramFeeds::Push(OutfeedItem item) {
-  OutfeedChannel& channel = *replica_.outfeed();
   const int64_t bytes = item.shape.device_bytes();
-  channel.ring.Push(std::move(item), bytes);
-  channel.doorbell.RingIfArmed();
+  item.run = run_.id;
+  channels_->outfeed.ring.Push(std::move(item), bytes);
+  channels_->outfeed.ring_bell.Ring();
 }
 
 void ProgramFeeds::BeginOutfeed(const Shape& shape, std::span<DeviceMemory> leaves) {
   begun_.reset();
-  if (!replica_.transferer(Lane::kOutfeed).stager().direct() || !IsPlain(shape)) return;
+  if (!device_.transferer(StreamKind::kOutfeed).stager().direct() || !IsPlain(shape)) return;
   // If there is no memory now, EndOutfeed tries again and reports it.
-  if (absl::StatusOr<Literal> item = AllocateItem(replica_, shape); item.ok())
+  if (absl::StatusOr<Literal> item = AllocateItem(device_, shape); item.ok())
     PointAt(begun_.emplace(*std::move(item)), leaves);
 }
 
 absl::Status ProgramFeeds::EndOutfeed(const Shape& shape, std::span<const DeviceMemory> leaves) {
   if (!begun_) return Outfeed(shape, leaves);
   CHORUS_RETURN_IF_ERROR(AwaitOutfeedRoom(shape));
-  Push({.shape = shape, .value = *std::move(begun_), .source = operation_});
+  Push({.shape = shape, .value = *std::move(begun_)});
   begun_.reset();
   return absl::OkStatus();
 }
 
 absl::Status ProgramFeeds::Outfeed(const Shape& shape, std::span<const DeviceMemory> leaves) {
   CHORUS_RETURN_IF_ERROR(AwaitOutfeedRoom(shape));
-  OutfeedItem item = {.shape = shape, .source = operation_};
-  if (replica_.transferer(Lane::kOutfeed).stager().direct()) {
+  OutfeedItem item = {.shape = shape};
+  if (device_.transferer(StreamKind::kOutfeed).stager().direct()) {
     CHORUS_RETURN_IF_ERROR(
-        DownloadItem(replica_, {queue_, operation_->cancellation()}, shape, leaves, item.value));
+        DownloadItem(device_, {run_.queue, run_.cancellation}, shape, leaves, item.value));
   } else {
     CHORUS_RETURN_IF_ERROR(StartDownload(leaves, item));
   }
@@ -204,57 +211,35 @@ absl::Status ProgramFeeds::Outfeed(const Shape& shape, std::span<const DeviceMem
   return absl::OkStatus();
 }
 
-// Copies the item aside on the device, so that the program goes on while it is downloaded.
+// Copies the item aside on the device, so that the program goes on while it is downloaded. With no
+// memory for that, the program waits for a download straight from its own buffers.
 absl::Status ProgramFeeds::StartDownload(std::span<const DeviceMemory> leaves, OutfeedItem& item) {
-  const std::shared_ptr<Allocator>& allocator = replica_.allocator(replica_.default_memory());
-  BufferList copies;
-  for (const DeviceMemory& leaf : leaves) {
-    if (copies.emplace_back(Buffer::Reserve(allocator, leaf.size)) == nullptr) {
-      return ResourceExhausted("out of memory for an outfeed item of shape ", item.shape.ToString(),
-                               ", with ", allocator->in_use(), " bytes in use and a limit of ",
-                               allocator->limit());
-    }
-  }
-  CHORUS_ASSIGN_OR_RETURN(const MemoryList memory, Materialize(copies));
+  const std::shared_ptr<StagedItem> copy =
+      StagedItem::Reserve(channels_, /*infeed=*/false, item.shape.device_bytes());
+  MemoryList memory(leaves.begin(), leaves.end());
   absl::Status status;
-  for (size_t i = 0; i < leaves.size() && status.ok(); ++i)
-    status = queue_.Copy(leaves[i], memory[i]);
-  CHORUS_ASSIGN_OR_RETURN(const FenceRef copied, KeepUntilDone(copies, std::move(status)));
-  item.download = std::make_shared<Literal>();
-  item.downloaded =
-      replica_.RunOnFeedStream(Lane::kOutfeed, "outfeed download",
-                               [&replica = replica_, copies, memory, copied, shape = item.shape,
-                                value = item.download](const TransferContext& context) {
-                                 if (copied != nullptr)
-                                   CHORUS_RETURN_IF_ERROR(context.queue.WaitFor(*copied));
-                                 return DownloadItem(replica, context, shape, memory, *value);
-                               });
-  return absl::OkStatus();
-}
-
-std::function<void(const absl::Status&)> ProgramFeeds::Announce(const Replica& replica,
-                                                                const ExecutionNeeds& needs,
-                                                                bool closes) {
-  const auto infeed = needs.infeed ? replica.infeed() : nullptr;
-  const auto outfeed = needs.outfeed ? replica.outfeed() : nullptr;
-  if (infeed != nullptr) ++infeed->runs_admitted;
-  if (outfeed != nullptr) {
-    outfeed->read_at_admission = outfeed->ring.popped();
-    ++outfeed->runs_admitted;
+  if (copy != nullptr) {
+    for (const DeviceMemory& leaf : leaves) {
+      copy->leaves.push_back(
+          std::make_shared<Buffer>(device_.default_allocator(), leaf.size, /*charged=*/false));
+    }
+    CHORUS_ASSIGN_OR_RETURN(memory, Materialize(copy->leaves));
+    for (size_t i = 0; i < leaves.size() && status.ok(); ++i)
+      status = run_.queue.Copy(leaves[i], memory[i]);
   }
-  return [infeed, outfeed, closes](const absl::Status& status) {
-    if (infeed != nullptr) {
-      const int64_t ended = ++infeed->runs_ended;
-      if (!status.ok() && ended == infeed->runs_admitted) {
-        infeed->complaints.Push({status, std::nullopt, ended});
-        infeed->doorbell.Ring();
-      }
-    }
-    if (outfeed != nullptr && (closes || !status.ok())) {
-      outfeed->ends.Push({outfeed->ring.pushed(), status, outfeed->runs_admitted});
-      outfeed->doorbell.Ring();
-    }
-  };
+  CHORUS_ASSIGN_OR_RETURN(const FenceRef written, KeepUntilDone(copy, std::move(status)));
+  item.download = std::make_shared<Literal>();
+  item.downloaded = std::make_shared<Event>();
+  device_.RunOnFeedStream(StreamKind::kOutfeed, "outfeed download", item.downloaded,
+                          [&device = device_, copy, memory, written, shape = item.shape,
+                           value = item.download](const TransferContext& context) {
+                            if (written != nullptr)
+                              CHORUS_RETURN_IF_ERROR(context.queue.WaitFor(*written));
+                            return DownloadItem(device, context, shape, memory, *value);
+                          });
+  // A cancellation must not end this wait, since the run's memory is released after it.
+  if (copy == nullptr) WaitUntil(item.downloaded.get(), [&] { return item.downloaded->done(); });
+  return absl::OkStatus();
 }
 
 }  // namespace chorus

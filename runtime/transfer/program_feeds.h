@@ -1,20 +1,30 @@
 #pragma once
 
-#include <memory>
+#include <absl/functional/function_ref.h>
+
 #include <optional>
+#include <span>
 
 #include "chorus/runtime/device/executable.h"
-#include "chorus/runtime/transfer/replica.h"
+#include "chorus/runtime/transfer/device_resources.h"
+#include "chorus/runtime/transfer/feed_channel.h"
 
 namespace chorus {
 
 /// A replica's feeds as one execution sees them, on the compute stream.
 class ProgramFeeds final : public FeedPort {
  public:
-  /// `observer` may be null.
-  ProgramFeeds(Replica& replica, CommandQueue& queue, const OperationRef& operation,
-               StepObserver* observer)
-      : replica_(replica), queue_(queue), operation_(operation), observer_(observer) {}
+  struct Run {
+    RequestId id = 0;
+    ClientId owner = kNoClient;
+    CommandQueue& queue;
+    const Cancellation& cancellation;
+    /// May be null.
+    StepObserver* observer = nullptr;
+  };
+
+  ProgramFeeds(DeviceResources& device, const std::shared_ptr<FeedChannels>& channels, Run run)
+      : device_(device), channels_(channels), run_(run) {}
 
   absl::Status Infeed(const Shape& shape, std::span<const DeviceMemory> leaves) override;
   absl::Status Outfeed(const Shape& shape, std::span<const DeviceMemory> leaves) override;
@@ -23,29 +33,31 @@ class ProgramFeeds final : public FeedPort {
   void BeginOutfeed(const Shape& shape, std::span<DeviceMemory> leaves) override;
   absl::Status EndOutfeed(const Shape& shape, std::span<const DeviceMemory> leaves) override;
 
-  /// Tells the feeds that an execution with `needs` has been admitted, and gives the job's
-  /// epilogue, which tells them how it ended. A success ends the outfeed's stream if `closes`.
-  static std::function<void(const absl::Status&)> Announce(const Replica& replica,
-                                                           const ExecutionNeeds& needs,
-                                                           bool closes);
+  /// The stream of the last infeed entry that the run took, if any.
+  std::optional<int64_t> stream() const { return stream_; }
 
  private:
   absl::Status Stall(const void* channel, const char* reason, std::atomic<int64_t>& total_ns,
                      absl::FunctionRef<bool()> ready);
+
   absl::StatusOr<InfeedItem> NextItem();
   absl::StatusOr<InfeedItem> NextItemOf(const Shape& shape);
   bool PassToOutfeed(HostBuffer& leaf, DeviceMemory& place);
   absl::Status CopyFromHost(const HostBuffer& from, DeviceMemory to);
+  absl::Status CopyFromDevice(const std::shared_ptr<StagedItem>& item,
+                              std::span<const DeviceMemory> leaves);
+
   absl::Status AwaitOutfeedRoom(const Shape& shape);
   void Push(OutfeedItem item);
-  absl::Status CopyFromDevice(InfeedItem& item, std::span<const DeviceMemory> leaves);
   absl::Status StartDownload(std::span<const DeviceMemory> leaves, OutfeedItem& item);
-  absl::StatusOr<FenceRef> KeepUntilDone(const BufferList& buffers, absl::Status issued);
 
-  Replica& replica_;
-  CommandQueue& queue_;
-  const OperationRef& operation_;
-  StepObserver* const observer_;
+  absl::StatusOr<FenceRef> KeepUntilDone(const std::shared_ptr<StagedItem>& item,
+                                         absl::Status issued);
+
+  DeviceResources& device_;
+  const std::shared_ptr<FeedChannels>& channels_;
+  const Run run_;
+  std::optional<int64_t> stream_;
   // The memory of the items that a loop's current step works on.
   absl::InlinedVector<HostBuffer, 2> borrowed_;
   std::optional<Literal> begun_;

@@ -10,6 +10,7 @@
 #include "chorus/runtime/core/literal.h"
 #include "chorus/runtime/device/buffer.h"
 #include "chorus/runtime/transfer/dynamic_shape.h"
+#include "chorus/runtime/transfer/literals.h"
 #include "chorus/runtime/transfer/stager.h"
 
 namespace chorus {
@@ -18,19 +19,6 @@ using MemoryList = absl::InlinedVector<DeviceMemory, 8>;
 
 /// The memory of `buffers`, allocating those that are only reserved.
 absl::StatusOr<MemoryList> Materialize(std::span<const BufferRef> buffers);
-
-/// The shape that `value` has on a device: `requested` if it fits that, or else its own.
-absl::StatusOr<Shape> DeviceShapeFor(const Literal& value, const std::optional<Shape>& requested);
-
-/// Whether any of `value`'s memory is the caller's, and so cannot be kept beyond a request.
-bool Borrows(const Literal& value);
-
-/// A view of the front of `destination`, in its layout, with the sizes of `actual`.
-/// InvalidArgument unless they have the same structure and types, and it is large enough.
-absl::StatusOr<Literal> ViewFor(const Shape& actual, const Literal& destination);
-
-/// Writes `from` into the memory of the compatible literal `to`.
-void CopyLiteral(const Literal& from, const Literal& to);
 
 /// Converts between literals and the device's form, on one stream: row-major, packed, and with
 /// dynamic sizes.

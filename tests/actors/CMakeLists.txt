@@ -1,7 +1,7 @@
 find_package(nlohmann_json REQUIRED)
 
 chorus_test(actors
-  SOURCES client_actors_test.cc dlpack_test.cc runtime_test.cc
+  SOURCES client_actors_test.cc dlpack_test.cc future_test.cc ownership_test.cc runtime_test.cc
   LIBS chorus_test_rig nlohmann_json::nlohmann_json)
 if(CHORUS_CLUSTER)
   target_sources(actors_test PRIVATE ../conformance/on_workers.cc)
@@ -10,7 +10,11 @@ if(CHORUS_CLUSTER)
   set_tests_properties(actors_workers PROPERTIES ENVIRONMENT CHORUS_TEST_WORKERS=2 TIMEOUT 600)
 endif()
 
-chorus_test(simulation SOURCES simulation_test.cc simulator.cc LIBS chorus_test_rig chorus::cuda)
+chorus_test(scheduler SOURCES scheduler_test.cc LIBS chorus::actors)
+
+chorus_test(simulation
+  SOURCES scenario.cc scenario_requests.cc scenario_visitor.cc simulation_test.cc simulator.cc
+  LIBS chorus_test_pump chorus_test_rig chorus::cuda)
 if(CHORUS_HAS_CUDA)
   target_compile_definitions(simulation_test PRIVATE CHORUS_TEST_STAND_IN)
   target_link_libraries(simulation_test PRIVATE cuda_stand_in)

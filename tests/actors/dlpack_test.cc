@@ -1,7 +1,8 @@
 #include "chorus/actors/dlpack.h"
 
-#include <dlpack/dlpack.h>
+#include <future>
 
+#include "chorus/actors/support/dlpack_abi.h"
 #include "tests/support/rig.h"
 
 namespace chorus::testing {
@@ -16,6 +17,7 @@ struct Tensor {
       ++static_cast<Tensor*>(self->manager_ctx)->deletions;
     };
   }
+  ~Tensor() { WaitForDlpackDeleters(); }
 
   std::array<float, 7> values = {0, 1, 2, 3, 4, 5, 6};
   std::array<int64_t, 2> dims = {2, 3};
@@ -56,9 +58,12 @@ TEST_CASE("what DLPack and Chorus cannot share is refused, and stays the caller'
   tensor.managed.dl_tensor.strides = nullptr;
   tensor.managed.dl_tensor.dtype.lanes = 4;
   REQUIRE_ERROR(FromDlpack(&tensor.managed, 0), kUnimplemented, "4 lanes");
+  tensor.managed.dl_tensor.dtype.lanes = 1;
+  tensor.managed.dl_tensor.data = nullptr;
+  REQUIRE_ERROR(FromDlpack(&tensor.managed, 0), kInvalidArgument, "is null");
   CHECK(tensor.deletions == 0);
 
-  tensor.managed.dl_tensor.dtype.lanes = 1;
+  tensor.managed.dl_tensor.data = tensor.values.data();
   tensor.managed.dl_tensor.device = {kDLCUDA, 1};
   REQUIRE_ERROR(rig.Call(Register{{Unwrap(FromDlpack(&tensor.managed, 0))}}), kInvalidArgument,
                 "on cuda:1, but replica 0 is on host:0");
@@ -66,6 +71,59 @@ TEST_CASE("what DLPack and Chorus cannot share is refused, and stays the caller'
                 "one array");
   REQUIRE_ERROR(ToDlpack(rig.Must(Resolve{rig.Put(Pattern(Shape(ElementType::kS4)))}).buffers[0]),
                 kUnimplemented, "s4");
+}
+
+TEST_CASE("a versioned tensor stays read-only, and one of another major version is refused") {
+  Tensor tensor;
+  const bool read_only = GENERATE(false, true);
+  DLManagedTensorVersioned versioned = {
+      {2, 0},
+      &tensor,
+      [](DLManagedTensorVersioned* self) { ++static_cast<Tensor*>(self->manager_ctx)->deletions; },
+      read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
+      tensor.managed.dl_tensor};
+  REQUIRE_ERROR(FromDlpack(&versioned, 0), kUnimplemented, "DLPack 2.0");
+  versioned.version = {1, 7};
+  ShapedBuffer buffer = Unwrap(FromDlpack(&versioned, 0));
+  CHECK(buffer.read_only == read_only);
+  if (read_only) REQUIRE_ERROR(ToDlpack(buffer), kFailedPrecondition, "ToDlpackVersioned");
+
+  DLManagedTensorVersioned* const exported = Unwrap(ToDlpackVersioned(buffer));
+  buffer = {};
+  CHECK(exported->version.major == 1);
+  CHECK(exported->flags == versioned.flags);
+  CHECK(exported->dl_tensor.data == &tensor.values[1]);
+  CHECK(WaitForDlpackDeleters());
+  CHECK(tensor.deletions == 0);
+  exported->deleter(exported);
+  CHECK(WaitForDlpackDeleters());
+  CHECK(tensor.deletions == 1);
+}
+
+TEST_CASE("a deleter that blocks holds up neither requests nor the runtime's end") {
+  struct Interpreter {
+    std::promise<void> entered;
+    std::promise<void> unlocked;
+  } interpreter;
+  std::array<Tensor, 2> tensors;
+  tensors[0].managed.manager_ctx = &interpreter;
+  tensors[0].managed.deleter = [](DLManagedTensor* self) {
+    auto& state = *static_cast<Interpreter*>(self->manager_ctx);
+    state.entered.set_value();
+    state.unlocked.get_future().wait();
+  };
+  {
+    Rig rig;
+    const Handle first = rig.Must(Register{{Unwrap(FromDlpack(&tensors[0].managed, 0))}});
+    const Handle second = rig.Must(Register{{Unwrap(FromDlpack(&tensors[1].managed, 0))}});
+    rig.Must(Release{{first}});
+    interpreter.entered.get_future().wait();
+    CHECK(rig.Must(Download{second}).AsDouble() == 1);
+  }
+  CHECK_FALSE(WaitForDlpackDeleters(absl::ZeroDuration()));
+  interpreter.unlocked.set_value();
+  CHECK(WaitForDlpackDeleters());
+  CHECK(tensors[1].deletions == 1);
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "chorus/actors/discovery.h"
-#include "chorus/actors/feeds/moderator.h"
+#include "chorus/actors/feeds/wake_coalescer.h"
 #include "chorus/actors/sharding.h"
 #include "tests/support/rig.h"
 #include "tests/support/scripted_compiler.h"
@@ -126,19 +126,19 @@ TEST_CASE("a large donated item is passed on to the outfeed, unless anyone else 
 
 TEST_CASE("a feed's doorbell is muted only while a steady program has a deep backlog") {
   using std::chrono::milliseconds;
-  Moderator moderator;
+  WakeCoalescer coalescer;
   int wakes = 0;
-  const std::function<void()> ring = moderator.Filter([&] { ++wakes; });
+  const std::function<void()> ring = coalescer.Filter([&] { ++wakes; });
   const TimePoint start = TimePoint() + std::chrono::hours(1);
-  CHECK(moderator.Observe(start, 0, 200) == kNever);
-  CHECK(moderator.Observe(start + milliseconds(20), 20, 31) == kNever);
-  CHECK(moderator.Observe(start + milliseconds(21), 21, 200) == kNever);
+  CHECK(coalescer.Observe(start, 0, 200) == kNever);
+  CHECK(coalescer.Observe(start + milliseconds(20), 20, 31) == kNever);
+  CHECK(coalescer.Observe(start + milliseconds(21), 21, 200) == kNever);
   ring();
-  CHECK(moderator.Observe(start + milliseconds(40), 40, 200) == start + milliseconds(41));
+  CHECK(coalescer.Observe(start + milliseconds(40), 40, 200) == start + milliseconds(41));
   ring();
-  CHECK(moderator.Observe(start + milliseconds(41), 41, 200) == start + milliseconds(43));
-  CHECK(moderator.Observe(start + milliseconds(60), 60, 40) == start + milliseconds(70));
-  CHECK(moderator.Observe(start + milliseconds(70), 60, 200) == kNever);
+  CHECK(coalescer.Observe(start + milliseconds(41), 41, 200) == start + milliseconds(43));
+  CHECK(coalescer.Observe(start + milliseconds(60), 60, 40) == start + milliseconds(70));
+  CHECK(coalescer.Observe(start + milliseconds(70), 60, 200) == kNever);
   ring();
   CHECK(wakes == 2);
 }

@@ -6,9 +6,8 @@
 #include <stdexcept>
 
 #include "chorus/actors/support/start.h"
-#include "chorus/runtime/cuda/cuda_platform.h"
 #include "chorus/runtime/device/wait.h"
-#include "chorus/runtime/host/pump.h"
+#include "tests/support/pump.h"
 
 namespace chorus::testing {
 namespace {
@@ -20,18 +19,21 @@ struct TestConfig : caf::actor_system_config {
 }  // namespace
 
 struct Simulator::Parts final : WaitHook {
-  explicit Parts(std::mt19937& random) : random(random) {}
+  explicit Parts(std::mt19937& random) : random(random) { Exchange(this); }
+  ~Parts() { Exchange(nullptr); }
 
   bool Step() {
     // A stream that polls a device can find nothing for some rounds, and then go on.
     constexpr int kRounds = 16;
     const int first = static_cast<int>(random() % 3);
     for (int turn = first; turn < first + 3 * kRounds; ++turn) {
-      if (turn % 3 == 0 ? DeliverOne() : turn % 3 == 1 ? pump.Step(random()) : poll_device())
+      if (turn % 3 == 0 ? DeliverOne() : turn % 3 == 1 ? pump.Step(random()) : PollDevice())
         return true;
     }
     return false;
   }
+
+  bool PollDevice() { return platform_pump.Step(random()); }
 
   bool DeliverOne() {
     if (scheduler.jobs.empty()) return false;
@@ -47,7 +49,7 @@ struct Simulator::Parts final : WaitHook {
 
   std::mt19937& random;
   Pump pump;
-  std::function<bool()> poll_device = [] { return false; };
+  Pump platform_pump;
   TestConfig config;
   caf::actor_system system{config};
   caf::scheduler::test_coordinator& scheduler =
@@ -57,24 +59,20 @@ struct Simulator::Parts final : WaitHook {
 
 Simulator::Simulator(std::mt19937& random, RuntimeOptions options)
     : parts_(std::make_unique<Parts>(random)) {
-  Substitutes substitutes = {.workers = parts_->pump.workers()};
-  if (options.platform == "cuda") {
-    PumpedCudaPlatform cuda = MakePumpedCudaPlatform();
-    substitutes.platform = std::move(cuda.platform);
-    parts_->poll_device = std::move(cuda.pump);
-  }
-  auto runtime = StartWith(parts_->system, std::move(options), std::move(substitutes));
+  // The CUDA platform's own threads have a pump apart, which moves while a driver call blocks.
+  const auto queues = [&parts = *parts_](const std::string& name) {
+    return (name.starts_with("chorus-") ? parts.platform_pump : parts.pump).queues()(name);
+  };
+  auto runtime = StartWith(parts_->system, std::move(options), queues);
   if (!runtime.ok()) throw std::runtime_error(runtime.status().ToString());
   parts_->runtime = *std::move(runtime);
-  WaitHook::Exchange(parts_.get());
 }
 
-bool Simulator::PollDevice() { return parts_->poll_device(); }
+bool Simulator::PollDevice() { return parts_->PollDevice(); }
 
 Simulator::~Simulator() {
   parts_->runtime.reset();
   RunUntilQuiet();
-  WaitHook::Exchange(nullptr);
 }
 
 Runtime& Simulator::runtime() { return *parts_->runtime; }

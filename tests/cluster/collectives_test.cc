@@ -89,8 +89,8 @@ TEST_CASE("a large upload is overtaken by small requests, and can be cancelled o
   Rig rig(On(pool.addresses));
   const Literal large = Unwrap(Literal::Uninitialized(Shape::Of<uint8_t>({int64_t{4} << 30})));
   const Ticket ticket = Ticket::New();
-  const Future<Handle> upload =
-      rig.client().Send(Upload{.values = {large}, .control = {.ticket = ticket}});
+  const Future<Handle> upload = rig.client().Send(
+      Upload{.values = {large}, .reply = ReplyWhen::kDone, .control = {.ticket = ticket}});
   CHECK(rig.Get(rig.Put(Floats(4, 1))) == Floats(4, 1));
   rig.Must(Cancel{ticket});
   REQUIRE_ERROR(upload.Get(), kCancelled, "cancelled");

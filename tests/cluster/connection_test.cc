@@ -52,7 +52,8 @@ TEST_CASE("with TLS, only a certificate from the worker's authority is let in") 
                 "absent");
   REQUIRE_ERROR(Runtime::Start(On(Workers(1).addresses, {.tls = member})), kUnavailable, "TLS");
 
-  const Handle large = rig.Put(Floats(3'000'000, 1));
+  const Handle large =
+      rig.Must(Upload{.values = {Floats(3'000'000, 1)}, .reply = ReplyWhen::kDone});
   pool.servers[1].reset();
   rig.AwaitStatistics([](const Statistics& now) { return !now.replicas[1].health.ok(); });
   CHECK(rig.Get(large, 0) == Floats(3'000'000, 1));
@@ -101,14 +102,19 @@ TEST_CASE("a worker refuses another version, and drops a runtime that sends nons
       Cat("protocol version ", detail::kProtocolVersion, ", but the application speaks 999"));
   REQUIRE_ERROR(network->Connect(address, "hello", never), kInvalidArgument, "malformed");
 
-  Frame unattached = Encode(Call{.request = Upload{{Floats(10'000, 1)}}});
+  const auto order = [](command::Command command, int replica = 0) {
+    return Encode(ToWorker(command::Orders{
+        .replica = replica, .orders = {std::make_shared<command::Command>(std::move(command))}}));
+  };
+  Frame unattached =
+      order({.payload = std::make_shared<command::Payload>(command::Payload{Floats(10'000, 1)})});
   unattached.pop_back();
-  for (const Frame& frame : {Frame{Bytes({200, 1, 2})}, unattached, Encode(FeedCall{.feed = {7}}),
-                             Encode(Abort()), Encode(ToWorker(PeerNotice()))}) {
-    const Link link = Unwrap(network->Connect(address, Encode(hello), never));
+  for (const Frame& frame : {Frame{Bytes({200, 1, 2})}, unattached, Encode(FeedOrder{.feed = {7}}),
+                             order({}, 7), Encode(ToWorker(PeerNotice()))}) {
+    const Link link = Unwrap(network->Connect(address, Encode(hello), never)).link;
     const auto listener = std::make_shared<ClosureListener>();
     link.Listen(listener);
-    link.Send(kCallLane, frame);
+    link.Send(kCommandLane, frame);
     REQUIRE(listener->closed.get_future().wait_for(std::chrono::seconds(60)) ==
             std::future_status::ready);
   }

@@ -50,7 +50,8 @@ TEST_CASE("a runtime stops although its worker is frozen in the middle of an upl
   const WorkerProcess worker;
   auto rig = std::make_unique<Rig>(On({worker.address()}));
   worker.Signal(SIGSTOP);
-  const Future<Handle> upload = rig->client().Send(Upload{{Floats(8'000'000, 1)}});
+  const Future<Handle> upload =
+      rig->client().Send(Upload{.values = {Floats(8'000'000, 1)}, .reply = ReplyWhen::kDone});
   REQUIRE_ERROR(upload.Get(), kUnavailable, "is lost");
   rig.reset();
   REQUIRE_ERROR(Runtime::Start(On({worker.address()})), kUnavailable, "does not answer");

@@ -147,13 +147,14 @@ TEST_CASE("a kernel that throws fails only its own execution", "[local]") {
   CHECK(rig.Get(fine) == Ints(1));
 }
 
-TEST_CASE("a device that dies reports its loss and restarts, and the others go on") {
+TEST_CASE("a device that is reset reports its loss, and the others go on") {
   Rig rig({.replicas = 2});
   const Handle old = rig.Put(Ints(1));
   const ProgramId sum = rig.Load("sum");
   const Handle running = rig.Run(rig.LoadGated(Quad()), {rig.Put(Ints(2))});
   const Future<Literal> parked = rig.client().Send(Download{running, 1});
   const Future<Items> reader = rig.Out(Dequeue(), 1);
+  REQUIRE_OK(rig.Out(Discard(), 1).Get());  // Answered once the reader is waiting.
   rig.gate().AwaitArrivals(2);
   rig.Must(ResetDevice{1});
   REQUIRE_ERROR(parked.Get(), kUnavailable, "device of replica 1");
@@ -164,6 +165,22 @@ TEST_CASE("a device that dies reports its loss and restarts, and the others go o
   CHECK(rig.Get(rig.Run(sum, {rig.Put(Ints(3))}), 1) == Ints(6));
   CHECK(rig.Must(GetStatistics()).replicas[1].restarts == 1);
   REQUIRE_ERROR(rig.Call(ResetDevice{2}), kInvalidArgument, "no replica 2");
+}
+
+TEST_CASE("a reader that is between two requests when its stream is lost hears of the loss") {
+  Rig rig;
+  const Future<Handles> run = rig.StartEcho(Quad());
+  REQUIRE_OK(rig.In(Enqueue{{Ints(1), Ints(2)}}).Get());
+  if (GENERATE(true, false)) {
+    rig.In(Close());
+    REQUIRE_OK(run.Get());
+  }
+  if (GENERATE(true, false)) REQUIRE_OK(rig.Out(Dequeue()).Get());
+  rig.Must(ResetDevice{0});
+  REQUIRE_ERROR(rig.Out(Dequeue()).Get(), kUnavailable, "was reset");
+  rig.StartEcho(Quad());
+  rig.In(Enqueue{{Ints(3)}});
+  CHECK(Unwrap(rig.Out(Dequeue()).Get()).items == std::vector{Ints(3)});
 }
 
 TEST_CASE("a client that dies has its work cancelled and its feeds released") {
@@ -249,7 +266,7 @@ TEST_CASE("shutdown drains or cancels, and answers everything") {
   const Future<Done> shutdown =
       rig.client().Send(Shutdown{drain ? absl::InfiniteDuration() : absl::ZeroDuration()});
   REQUIRE_ERROR(rig.Call(Upload{{Ints(3)}}), kUnavailable, "shut down");
-  rig.gate().Open();
+  if (drain) rig.gate().Open();
   REQUIRE_OK(shutdown.Get());
   if (drain) {
     CHECK(Unwrap(download.Get()) == Ints(1));

@@ -102,7 +102,7 @@ TEST_CASE("an infeed is bounded in items and in bytes, but admits one oversized 
   CHECK(!fits(Item(4)));
   REQUIRE_OK(rig.In(Close()).Get());
   REQUIRE_OK(rig.In(Discard()).Get());
-  CHECK(fits(Pattern(Shape(kU8, {500}))));
+  REQUIRE_OK(rig.In(Enqueue{{Pattern(Shape(kU8, {500}))}}).Get());
   CHECK(!fits(Item(0)));
   const FeedStatistics statistics = rig.Must(GetStatistics()).replicas[0].infeed;
   CHECK(statistics.queued_items == 1);

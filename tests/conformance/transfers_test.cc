@@ -122,6 +122,19 @@ TEST_CASE("the caller's own memory is filled, and not kept", "[local]") {
                 "s32[250,200], but the destination is s32[4]");
 }
 
+TEST_CASE("every request refuses memory at a null address") {
+  Rig rig;
+  const HostBuffer null = HostBuffer::Borrow(nullptr, 4);
+  const Literal view(Shape::Of<int32_t>(), null);
+  const Handle handle = rig.Put(Literal::Scalar<int32_t>(1));
+  REQUIRE_ERROR(rig.Call(Upload{{view}}), kInvalidArgument, "null address");
+  REQUIRE_ERROR(rig.Call(DownloadInto{handle, view}), kInvalidArgument, "null address");
+  REQUIRE_ERROR(rig.Call(WriteBytes{{handle}, null}), kInvalidArgument, "null address");
+  REQUIRE_ERROR(rig.Call(ReadBytesInto{{handle}, null}), kInvalidArgument, "null address");
+  REQUIRE_ERROR(rig.In(Enqueue{{view}}).Get(), kInvalidArgument, "null address");
+  REQUIRE_ERROR(rig.In(EnqueueBytes{view.shape(), {null}}).Get(), kInvalidArgument, "null address");
+}
+
 TEST_CASE("pinned memory is counted, limited and not staged", "[local]") {
   Rig rig({.pinned_memory_limit = 300'000, .force_staging = true});
   {

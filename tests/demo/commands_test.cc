@@ -195,6 +195,15 @@ TEST_CASE("a timeout and a signal stop an endless loop") {
              Contains("interrupted"));
 }
 
+TEST_CASE("a second signal ends a command whose compilation cannot be stopped") {
+  const Shell shell;
+  const std::string run = "chorus run sum.hlo --platform host --input pair.npy --input pair.npy";
+  shell.Succeed(run);
+  // The compiler waits to read its cached kernel from a pipe, which the shell holds open.
+  shell.Fail(Cat("entry=$(ls cache/*.kernels); rm $entry; mkfifo $entry; ", run,
+                 " & exec 3> $entry; kill -INT $!; kill -TERM $!; wait $!"));
+}
+
 TEST_CASE("bench, devices and --version report") {
   const Shell shell;
   const Json bench = Json::parse(

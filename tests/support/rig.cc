@@ -22,7 +22,7 @@ std::string Environment(const char* name) {
 absl::Status Gate::Pass(const Cancellation& cancellation) {
   ++arrivals_;
   Wake(this);
-  WaitUntil(this, [&] { return open_ || cancellation.cancelled(); });
+  WaitUntil(this, cancellation, [&] { return open_.load(); });
   return cancellation.status();
 }
 

@@ -60,10 +60,7 @@ absl::Status Relay(const Context& context) {
   return context.feeds->Outfeed(Quad(), context.results);
 }
 
-absl::Status Endless(const Context& context) {
-  WaitUntil(&context, [&] { return context.cancellation->cancelled(); });
-  return context.cancellation->status();
-}
+absl::Status Endless(const Context& context) { return WaitUntilCancelled(*context.cancellation); }
 
 class ScriptedCompiler final : public Compiler {
  public:
@@ -82,6 +79,8 @@ class ScriptedCompiler final : public Compiler {
                                    .parameters = {Quad(), Quad()},
                                    .result = Shape::Tuple({Quad(), Quad()}),
                                    .aliases = {{0, 0}}};
+    ProgramSignature for_two = plain;
+    for_two.replica_count = 2;
     const auto sum_unless = [](const absl::Status& instead) {
       return [instead](const Context& context) {
         return context.replica == 1 ? instead : Sum(context);
@@ -92,6 +91,7 @@ class ScriptedCompiler final : public Compiler {
         {"fill", {donating, {}, Fill}},
         {"pair", {pair, {}, FillAndCopy}},
         {"sum", {plain, {.collectives = true}, Sum}},
+        {"sum-of-two", {for_two, {.collectives = true}, Sum}},
         {"sum-fails", {plain, {.collectives = true}, sum_unless(DataLoss("a scripted fault"))}},
         {"sum-skips", {plain, {.collectives = true}, sum_unless(absl::OkStatus())}},
         {"sum-late", {plain, {.infeed = true, .collectives = true}, SumLate}},

@@ -19,6 +19,7 @@ inline Shape Quad() { return Shape::Of<int32_t>({4}); }
 ///   fill       sets every byte of its donated argument to 7
 ///   pair       takes two arguments, donates and fills the first; gives it and a copy of the second
 ///   sum        all-reduces its argument
+///   sum-of-two as sum, for two replicas
 ///   sum-fails  as sum, but replica 1 fails first
 ///   sum-skips  as sum, but replica 1 returns first
 ///   sum-late   as sum, but replica 1 waits for an infeed item first

@@ -29,11 +29,14 @@ uint64_t Slot(uint64_t launch, uint64_t step, uint64_t transfer) {
 class Endpoint::Patience {
  public:
   explicit Patience(const Endpoint& owner) : owner_(owner) {}
+  ~Patience() { owner_.call_.stall->awaited = kNobody; }
 
   bool fresh() const { return Clock::now() - start_ < kPollTime; }
 
   absl::Status Check(int awaited) {
     const Call& call = owner_.call_;
+    call.stall->name = call.name;
+    call.stall->awaited = awaited;
     if (const Clock::time_point now = Clock::now(); now >= next_report_) {
       next_report_ = now + milliseconds(100);
       const Peer& peer = owner_.peers_[awaited];
@@ -42,8 +45,7 @@ class Endpoint::Patience {
                       .from = owner_.replica_,
                       .to = awaited,
                       .text = call.name,
-                      .step = peer.launch == call.launch ? peer.step.load() : 0,
-                      .group = {call.group.begin(), call.group.end()}});
+                      .step = peer.launch == call.launch ? peer.step.load() : 0});
     }
     return call.cancellation->status();
   }
@@ -178,7 +180,7 @@ absl::Status Endpoint::Reconnect(int peer) {
   while (!HasOffer(peer)) {
     CHORUS_RETURN_IF_ERROR(patience.Check(peer));
     WaitUntil(
-        &offers_, [&] { return !offers_.empty() || call_.cancellation->cancelled(); },
+        &offers_, *call_.cancellation, [&] { return !offers_.empty(); },
         absl::Milliseconds(kNapMilliseconds));
   }
   if (const absl::Status status = wire->Connect(peers_[peer].offer.text); !status.ok())
@@ -196,8 +198,7 @@ bool Endpoint::HasOffer(int peer) {
 // A connection usually breaks because of some other failure, whose news is on its way.
 absl::Status Endpoint::Lost(int peer, const absl::Status& cause) const {
   const Cancellation& cancellation = *call_.cancellation;
-  if (WaitUntil(&cancellation, [&] { return cancellation.cancelled(); }, absl::Seconds(2)))
-    return cancellation.status();
+  CHORUS_RETURN_IF_ERROR(WaitUntilCancelled(cancellation, absl::Seconds(2)));
   return WithContext(cause, call_.name, " cannot reach replica ", peer);
 }
 
@@ -210,7 +211,7 @@ absl::Status Endpoint::Deliver(PeerNotice notice) {
     return absl::OkStatus();
   }
   // In this order, what is read of a replica that has left is final.
-  const bool left = left_ >= notice.launch;
+  const bool left = finished_[notice.launch % finished_.size()] == notice.launch;
   const Peer& peer = peers_[notice.from];
   const uint64_t launch = peer.launch;
   const uint64_t step = peer.step;

@@ -21,11 +21,18 @@ namespace chorus::mesh {
 /// replicas' first collective of a launch they greet each other, and connect again if either must.
 class Endpoint {
  public:
+  /// What a call is waiting for, which any thread may read.
+  struct Stall {
+    /// The peer, or -1. `name` is set before it.
+    std::atomic<int> awaited = -1;
+    std::atomic<const char*> name = nullptr;
+  };
   /// One replica's side of a collective.
   struct Call {
     /// Launches are numbered alike everywhere, from 1, in the order that they run.
     uint64_t launch = 0;
     const Cancellation* cancellation = nullptr;
+    Stall* stall = nullptr;
     const char* name = nullptr;
     /// Of everything that the members must agree on.
     uint64_t fingerprint = 0;
@@ -55,7 +62,7 @@ class Endpoint {
   absl::Status Await(std::span<const Transfer> transfers);
 
   /// The program has returned, and not by failing.
-  void Leave(uint64_t launch) { left_ = launch; }
+  void Finish(uint64_t launch) { finished_[launch % finished_.size()] = launch; }
   /// Any thread. For a stall that can never end, gives the reason.
   absl::Status Deliver(PeerNotice notice);
 
@@ -88,7 +95,10 @@ class Endpoint {
   const std::function<void(PeerNotice)> notify_;
   std::vector<Peer> peers_;
   MpscQueue<PeerNotice> offers_;
-  std::atomic<uint64_t> left_ = 0;
+  /// The recent launches that succeeded here, each at its number modulo the size. A later success
+  /// says nothing of an earlier launch, which may have failed or been skipped. A peer that stalls
+  /// in one that has been overwritten waits until it is cancelled.
+  std::vector<std::atomic<uint64_t>> finished_ = std::vector<std::atomic<uint64_t>>(1 << 14);
   Call call_;
   /// The rest of the call's group, in ascending order.
   std::vector<int> others_;

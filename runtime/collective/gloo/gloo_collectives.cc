@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "chorus/runtime/collective/gloo/algorithms.h"
 #include "chorus/runtime/collective/gloo/stage.h"
+#include "chorus/runtime/collective/wait_report.h"
 #include "chorus/runtime/core/status.h"
 
 namespace chorus {
@@ -31,27 +33,38 @@ using Stations = std::map<int, Station>;
 
 class GlooCommunicator final : public CallCommunicator {
  public:
-  GlooCommunicator(Station& station, uint64_t launch, const Cancellation& cancellation)
-      : CallCommunicator(station.endpoint.replica(), station.endpoint.replica_count()),
-        station_(station),
-        launch_(launch),
-        cancellation_(cancellation) {}
+  GlooCommunicator(Station& station, uint64_t launch, int rank,
+                   std::span<const Participant> participants)
+      : CallCommunicator(rank, participants), station_(station), launch_(launch) {}
 
-  void Leave() {
-    if (!cancellation_.cancelled()) station_.endpoint.Leave(launch_);
-  }
+  void Join(const Cancellation& cancellation) { cancellation_ = &cancellation; }
+  void Finish() { station_.endpoint.Finish(launch_); }
+
+  int replica() const { return station_.endpoint.replica(); }
+  const mesh::Endpoint::Stall& stall() const { return stall_; }
 
  private:
-  absl::Status Run(const CollectiveCall& call) override {
-    if (std::ranges::all_of(call.buffers, [](auto& buffer) { return buffer.input.size == 0; }))
+  int ReplicaOf(int rank) const { return participants()[rank].replica; }
+
+  // Endpoints go by runtime-wide numbers, so this translates the ranks of the call.
+  absl::Status Run(const CollectiveCall& ranked) override {
+    if (std::ranges::all_of(ranked.buffers, [](auto& buffer) { return buffer.input.size == 0; }))
       return absl::OkStatus();
-    mesh::Endpoint::Call step = {launch_, &cancellation_, call.name(), call.Fingerprint(),
-                                 call.group};
+    group_.clear();
+    for (const int rank : ranked.group) group_.push_back(ReplicaOf(rank));
+    CollectiveCall call = ranked;
+    call.group = group_;
+    mesh::Endpoint::Call step = {launch_,     cancellation_,      &stall_,
+                                 call.name(), call.Fingerprint(), call.group};
     CHORUS_RETURN_IF_ERROR(station_.endpoint.Join(step));
     if (station_.fabric != nullptr) {
       CHORUS_ASSIGN_OR_RETURN(const bool done, RunOnFabric(call, step));
       if (done) return absl::OkStatus();
     }
+    pairs_.clear();
+    for (const auto& [source, target] : ranked.pairs)
+      pairs_.emplace_back(ReplicaOf(source), ReplicaOf(target));
+    call.pairs = pairs_;
     // In a permute, a replica waits only for those that it sends to or receives from.
     absl::InlinedVector<int, 3> partners = {replica()};
     for (const auto& [source, target] : call.pairs) {
@@ -78,7 +91,7 @@ class GlooCommunicator final : public CallCommunicator {
       }));
       return all;
     };
-    return station_.fabric->Run(call, {member.index, devices, meet, cancellation_});
+    return station_.fabric->Run(call, {member.index, devices, meet, *cancellation_});
   }
 
   mesh::Member MemberOf(ReplicaGroup group) const {
@@ -88,28 +101,55 @@ class GlooCommunicator final : public CallCommunicator {
 
   Station& station_;
   const uint64_t launch_;
-  const Cancellation& cancellation_;
+  const Cancellation* cancellation_ = nullptr;
+  mesh::Endpoint::Stall stall_;
+  // Those of the current call.
+  std::vector<int> group_;
+  std::vector<std::pair<int, int>> pairs_;
 };
 
 class GlooSession final : public CollectiveSession {
  public:
-  GlooSession(std::shared_ptr<Stations> stations, uint64_t launch, const Cancellation& cancellation)
-      : stations_(std::move(stations)) {
-    communicators_.reserve(stations_->size());
-    for (auto& [replica, station] : *stations_)
-      communicators_.emplace_back(station, launch, cancellation);
+  GlooSession(std::shared_ptr<Stations> stations, uint64_t launch,
+              std::vector<Participant> participants)
+      : stations_(std::move(stations)), participants_(std::move(participants)) {
+    for (int rank = 0; rank < std::ssize(participants_); ++rank) {
+      const auto station = stations_->find(participants_[rank].replica);
+      if (station != stations_->end())
+        communicators_.try_emplace(rank, station->second, launch, rank, participants_);
+    }
   }
 
-  GlooCommunicator& communicator(int replica) override {
-    return *std::ranges::lower_bound(communicators_, replica, {}, &GlooCommunicator::replica);
+  Communicator& Join(int rank, const Cancellation& cancellation) override {
+    GlooCommunicator& communicator = communicators_.at(rank);
+    communicator.Join(cancellation);
+    return communicator;
   }
-  void Leave(int replica) override { communicator(replica).Leave(); }
-  // Only the carrier of the notices sees every replica's waits.
-  std::string DescribeWaits() const override { return {}; }
+  void Leave(int rank, bool succeeded) override {
+    if (succeeded) communicators_.at(rank).Finish();
+  }
+
+  std::string DescribeWaits() const override {
+    std::set<int> stalled;
+    for (const auto& [rank, member] : communicators_) {
+      if (member.stall().awaited >= 0) stalled.insert(member.replica());
+    }
+    // A member that is itself stalled is not the cause, unless they all wait for each other.
+    WaitReport causes;
+    WaitReport others;
+    for (const auto& [rank, member] : communicators_) {
+      if (const int awaited = member.stall().awaited; awaited >= 0)
+        (stalled.contains(awaited) ? others : causes).Add(member.stall().name.load(), awaited);
+    }
+    const std::string text = causes.ToString();
+    return text.empty() ? others.ToString() : text;
+  }
 
  private:
   const std::shared_ptr<Stations> stations_;
-  std::vector<GlooCommunicator> communicators_;
+  const std::vector<Participant> participants_;
+  // Of this process's members, by rank.
+  std::map<int, GlooCommunicator> communicators_;
 };
 
 class Mesh final : public GlooCollectives {
@@ -120,8 +160,8 @@ class Mesh final : public GlooCollectives {
   }
 
   std::unique_ptr<CollectiveSession> Begin(uint64_t launch,
-                                           const Cancellation& cancellation) override {
-    return std::make_unique<GlooSession>(stations_, launch, cancellation);
+                                           std::vector<Participant> participants) override {
+    return std::make_unique<GlooSession>(stations_, launch, std::move(participants));
   }
 
   absl::Status Deliver(PeerNotice notice) override {

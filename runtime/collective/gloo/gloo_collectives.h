@@ -13,12 +13,13 @@
 namespace chorus {
 
 /// Collectives among the replicas of several processes, over Gloo's TCP transport. Devices whose
-/// memory the host cannot reach use their fabric, or else go through pinned memory. Replicas go by
-/// their numbers over all processes.
+/// memory the host cannot reach use their fabric, or else go through pinned memory. Members,
+/// notices and connections go by runtime-wide numbers.
 ///
 /// A replica does not learn by itself that another has failed or is lost: whoever carries the
-/// notices must then cancel the launch everywhere.
-class GlooCollectives {
+/// notices must then cancel the launch everywhere. The process must ignore SIGPIPE, which Gloo
+/// raises when it writes to a connection that the peer has given up.
+class GlooCollectives : public Collectives {
  public:
   struct Member {
     int replica = 0;
@@ -38,11 +39,7 @@ class GlooCollectives {
   };
 
   static absl::StatusOr<std::shared_ptr<GlooCollectives>> Create(const Options& options);
-  virtual ~GlooCollectives() = default;
 
-  /// As Collectives::Begin. A launch has the same number in every process, above all earlier ones.
-  virtual std::unique_ptr<CollectiveSession> Begin(uint64_t launch,
-                                                   const Cancellation& cancellation) = 0;
   /// Never blocks. An error is why the notice's launch must be cancelled.
   virtual absl::Status Deliver(PeerNotice notice) = 0;
 };

@@ -2,11 +2,10 @@
 
 #include <cstdint>
 #include <string>
-#include <vector>
 
 namespace chorus {
 
-/// The little that replicas tell each other outside their own connections. The service carries it.
+/// The little that replicas tell each other outside their own connections. The service relays it.
 struct PeerNotice {
   enum Kind : uint8_t {
     /// `text` is where the sender awaits a new connection, and `device` is its fabric's, if any.
@@ -18,13 +17,13 @@ struct PeerNotice {
 
   Kind kind = kOffer;
   uint64_t launch = 0;
+  /// Runtime-wide numbers.
   int from = 0;
   int to = 0;
   std::string text;
   std::string device;
-  /// Of a stall: which of the pair's collectives it is, and who takes part.
+  /// Of a stall: which of the pair's collectives it is.
   uint64_t step = 0;
-  std::vector<int> group;
 };
 
 }  // namespace chorus

@@ -90,15 +90,15 @@ Gpus GpusOf(const CompileTarget& target) {
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const CompileTarget& target, KernelCache cache)
-      : gpus_(GpusOf(target)),
-        cache_(std::move(cache)),
-        cancellation_(target.cancellation),
-        kernels_(gpus_) {
+      : gpus_(GpusOf(target)), cache_(std::move(cache)), kernels_(gpus_) {
     libraries_.push_back(MakeCublas(gpus_));
 #ifdef CHORUS_HAS_CUDNN
     libraries_.push_back(MakeCudnn(gpus_));
 #endif
   }
+
+  // This is also what cuBLAS and cuDNN need for their tensor cores.
+  int64_t alignment() const override { return kVectorAlignment; }
 
   absl::Status Lower(hlo::Module& module) override {
     for (hlo::Computation* computation : GlobalComputations(module)) {
@@ -157,7 +157,9 @@ class CudaBackend final : public Backend {
     return GroupIntoGraphs(std::move(steps), gpus_, allocations_);
   }
 
-  absl::Status Finish() override { return kernels_.Load(cache_, cancellation_); }
+  absl::Status Finish(const Cancellation& cancellation) override {
+    return kernels_.Load(cache_, cancellation);
+  }
 
  private:
   const Library* LibraryFor(const Instruction& instruction) const {
@@ -169,7 +171,6 @@ class CudaBackend final : public Backend {
 
   const Gpus gpus_;
   const KernelCache cache_;
-  const Cancellation* cancellation_;  // Until Finish().
   KernelSet kernels_;
   std::vector<std::unique_ptr<Library>> libraries_;
   size_t allocations_ = 0;

@@ -34,7 +34,8 @@ class GraphStep final : public Step {
     // An observer wants to see each step.
     if (frame.context.observer != nullptr || device.failed_captures == kCaptureAttempts)
       return RunSteps(steps_, frame);
-    if (!Recall(device, {frame.bases, allocations_})) return RunSteps(steps_, frame);
+    if (!Recall(device, frame.context.replica, {frame.bases, allocations_}))
+      return RunSteps(steps_, frame);
 
     CUgraphExec& graph = device.recent.front().graph;
     if (graph == nullptr) {
@@ -53,6 +54,7 @@ class GraphStep final : public Step {
 
  private:
   struct Recent {
+    int rank = 0;
     std::vector<std::byte*> bases;
     CUgraphExec graph = nullptr;
   };
@@ -62,16 +64,18 @@ class GraphStep final : public Step {
     int failed_captures = 0;
   };
 
-  /// Puts `bases` first among the recent ones. True if it was there before.
-  static bool Recall(Device& device, std::span<std::byte* const> bases) {
+  /// Puts `rank` and `bases` first among the recent ones. True if they were there before.
+  static bool Recall(Device& device, int rank, std::span<std::byte* const> bases) {
     std::vector<Recent>& recent = device.recent;
-    auto entry = std::ranges::find_if(
-        recent, [&](const Recent& other) { return std::ranges::equal(other.bases, bases); });
+    auto entry = std::ranges::find_if(recent, [&](const Recent& other) {
+      return other.rank == rank && std::ranges::equal(other.bases, bases);
+    });
     const bool known = entry != recent.end();
     if (!known) {
       if (recent.size() < kGraphsPerDevice) recent.emplace_back();
       entry = recent.end() - 1;
       Discard(device, std::exchange(entry->graph, nullptr));
+      entry->rank = rank;
       entry->bases.assign(bases.begin(), bases.end());
     }
     std::rotate(recent.begin(), entry, entry + 1);

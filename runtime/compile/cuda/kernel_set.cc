@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <thread>
 
 #include "chorus/runtime/compile/cuda/ptx_compiler.h"
 #include "chorus/runtime/compile/parallel.h"
@@ -77,30 +76,23 @@ absl::StatusOr<StepPtr> KernelSet::MakeStep(std::string name, std::vector<Writte
   return std::make_unique<KernelStep>(std::move(name), *this, std::move(launches));
 }
 
-absl::Status KernelSet::Load(const KernelCache& cache, const Cancellation* cancellation) {
-  std::vector<absl::Status> statuses(kernels_.size());
-  const int threads = static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
-  ParallelFor(static_cast<int>(kernels_.size()), threads, [&](int i) {
-    if (cancellation != nullptr && cancellation->cancelled()) {
-      statuses[i] = cancellation->status();
-    } else {
-      statuses[i] = WithContext(Load(kernels_[i], cache), kernels_[i].name);
-    }
-    kernels_[i].code.reset();
+absl::Status KernelSet::Load(const KernelCache& cache, const Cancellation& cancellation) {
+  absl::Status status = ParallelFor(static_cast<int>(kernels_.size()), cancellation, [&](int i) {
+    const std::unique_ptr<Builder> code = std::move(kernels_[i].code);
+    return WithContext(Load(kernels_[i], *code, cache), kernels_[i].name);
   });
   by_text_.clear();
-  for (const absl::Status& status : statuses) CHORUS_RETURN_IF_ERROR(status);
-  return absl::OkStatus();
+  return status;
 }
 
-absl::Status KernelSet::Load(Kernel& kernel, const KernelCache& cache) const {
+absl::Status KernelSet::Load(Kernel& kernel, const Builder& code, const KernelCache& cache) const {
   int architecture = std::numeric_limits<int>::max();
   for (const auto& gpu : gpus_)
     architecture = std::min(architecture, gpu->properties().architecture);
   const std::string key = KernelCache::Key({DescribePtxTarget(architecture), *kernel.text});
   std::optional<std::string> ptx = cache.Find(key);
   if (!ptx) {
-    CHORUS_ASSIGN_OR_RETURN(ptx, CompileToPtx(kernel.code->module(), architecture));
+    CHORUS_ASSIGN_OR_RETURN(ptx, CompileToPtx(code.module(), architecture));
     cache.Store(key, *ptx);
   }
   // Profilers show this name.

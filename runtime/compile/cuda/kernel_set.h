@@ -25,7 +25,7 @@ class KernelSet {
   /// The step that launches `kernels` in order. It may run after Load(), while this set lives.
   absl::StatusOr<StepPtr> MakeStep(std::string name, std::vector<WrittenKernel> kernels);
   /// Compiles the kernels in parallel, and loads each completely on every GPU.
-  absl::Status Load(const KernelCache& cache, const Cancellation* cancellation);
+  absl::Status Load(const KernelCache& cache, const Cancellation& cancellation);
 
   CUfunction function(size_t kernel, int device) const {
     return kernels_[kernel].functions[device];
@@ -41,7 +41,7 @@ class KernelSet {
     std::vector<CUfunction> functions;  // By device.
   };
 
-  absl::Status Load(Kernel& kernel, const KernelCache& cache) const;
+  absl::Status Load(Kernel& kernel, const Builder& code, const KernelCache& cache) const;
 
   const Gpus gpus_;
   std::vector<Kernel> kernels_;

@@ -9,8 +9,6 @@
 namespace chorus::compile {
 namespace {
 
-constexpr int kVectorAlignment = 16;
-
 bool OverlapsAny(const plan::Slice& a, const Slices& others) {
   return std::ranges::any_of(others, [&](const plan::Slice& b) {
     return a.allocation == b.allocation && a.offset < b.offset + b.size &&

@@ -12,6 +12,9 @@
 
 namespace chorus::compile {
 
+/// Kernels assume it of every buffer, so that they can move 16 bytes at a time.
+inline constexpr int kVectorAlignment = 16;
+
 /// Even a kernel that takes all 255 registers can be launched with this many.
 inline constexpr int64_t kBlockThreads = 256;
 /// Roughly what it takes to keep a large GPU busy.

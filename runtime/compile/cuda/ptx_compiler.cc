@@ -7,10 +7,10 @@
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 
-#include <memory>
 #include <string_view>
 
 #include "chorus/runtime/compile/cuda/libdevice.h"
+#include "chorus/runtime/compile/memory_guard.h"
 #include "chorus/runtime/core/status.h"
 
 namespace chorus::compile {
@@ -26,13 +26,6 @@ constexpr char kPasses[] =
     "function(nvvm-reflect,nvvm-intr-range),cgscc(inline),globaldce,"
     "function(sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,correlated-propagation,"
     "instcombine<no-verify-fixpoint>,simplifycfg,infer-alignment),cgscc(function-attrs)";
-
-template <auto kDispose>
-struct Disposer {
-  void operator()(auto* object) const { kDispose(object); }
-};
-template <class Ref, auto kDispose>
-using Owned = std::unique_ptr<std::remove_pointer_t<Ref>, Disposer<kDispose>>;
 
 // The driver compiles PTX for any newer device.
 std::string Processor(int architecture) {

@@ -137,8 +137,8 @@ class HostBackend final : public Backend {
                                         devices_);
   }
 
-  absl::Status Finish() override {
-    absl::Status status = jit_.Finish();
+  absl::Status Finish(const Cancellation& cancellation) override {
+    absl::Status status = jit_.Finish(cancellation);
     kernels_ = {};
     distinct_ = {};
     return status;

@@ -8,10 +8,10 @@
 #include <llvm-c/Transforms/PassBuilder.h>
 
 #include <algorithm>
-#include <memory>
 #include <numeric>
 
 #include "chorus/runtime/compile/dump.h"
+#include "chorus/runtime/compile/memory_guard.h"
 #include "chorus/runtime/compile/parallel.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/host/machine.h"
@@ -25,6 +25,8 @@ constexpr char kOptimizations[] =
     "instcombine<no-verify-fixpoint>,dse,loop-mssa(licm),simplifycfg)";
 // Less than this is not worth a module and a thread of its own.
 constexpr double kMinBatchSize = 40;
+// This much takes about a tenth of a second, during which LLVM cannot be interrupted.
+constexpr double kMaxBatchSize = 500;
 
 std::string Take(char* message) {
   std::string text = message == nullptr ? "" : message;
@@ -46,6 +48,8 @@ absl::Status Check(LLVMErrorRef error) {
   return status;
 }
 
+void DisposeLinker(LLVMOrcLLJITRef linker) { Check(LLVMOrcDisposeLLJIT(linker)).IgnoreError(); }
+
 std::string Symbol(size_t function) { return Cat("kernel", function); }
 
 std::string LlvmVersion() {
@@ -65,11 +69,9 @@ absl::StatusOr<std::string> EmitObject(LLVMModuleRef module, const Processor& pr
   if (LLVMGetTargetFromTriple(triple.c_str(), &target, &message) != 0) {
     return Unimplemented("LLVM cannot compile for this machine: ", Take(message));
   }
-  const std::unique_ptr<LLVMOpaqueTargetMachine, void (*)(LLVMTargetMachineRef)> machine(
-      LLVMCreateTargetMachine(target, triple.c_str(), processor.name.c_str(),
-                              processor.features.c_str(), LLVMCodeGenLevelLess, LLVMRelocPIC,
-                              LLVMCodeModelSmall),
-      LLVMDisposeTargetMachine);
+  const Owned<LLVMTargetMachineRef, LLVMDisposeTargetMachine> machine(LLVMCreateTargetMachine(
+      target, triple.c_str(), processor.name.c_str(), processor.features.c_str(),
+      LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall));
   LLVMSetTarget(module, triple.c_str());
   LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine.get());
   LLVMSetModuleDataLayout(module, layout);
@@ -96,7 +98,7 @@ Jit::Jit(Processor processor, KernelCache cache)
     : processor_(std::move(processor)), cache_(std::move(cache)) {}
 
 Jit::~Jit() {
-  if (linker_ != nullptr) Check(LLVMOrcDisposeLLJIT(linker_)).IgnoreError();
+  if (linker_ != nullptr) Disposer<DisposeLinker>()(linker_);
 }
 
 const Jit::Function* Jit::Add(Generator generator, double size, bool optimize) {
@@ -127,7 +129,7 @@ absl::StatusOr<std::string> Jit::Compile(const std::vector<size_t>& batch) const
   return object;
 }
 
-absl::Status Jit::Finish() {
+absl::Status Jit::Finish(const Cancellation& cancellation) {
   if (functions_.empty()) return absl::OkStatus();
   static const bool has_target = !LLVMInitializeNativeTarget() && !LLVMInitializeNativeAsmPrinter();
   if (!has_target) return Unimplemented("LLVM was built without this machine's target");
@@ -145,9 +147,10 @@ absl::Status Jit::Finish() {
     }
   }
   std::ranges::stable_sort(order, {}, [&](size_t i) { return -functions_[i].size_; });
-  const int threads = UsableCores();
-  std::vector<double> loads(std::min({order.size(), static_cast<size_t>(threads),
-                                      static_cast<size_t>(total / kMinBatchSize) + 1}));
+  const auto threads = static_cast<size_t>(UsableCores());
+  const size_t rounds = static_cast<size_t>(total / kMaxBatchSize) / threads + 1;
+  std::vector<double> loads(
+      std::min({order.size(), threads * rounds, static_cast<size_t>(total / kMinBatchSize) + 1}));
   const size_t first = batches.size();
   batches.resize(first + loads.size());
   for (size_t i : order) {
@@ -156,26 +159,32 @@ absl::Status Jit::Finish() {
     batches[first + (lightest - loads.begin())].push_back(i);
   }
 
-  std::vector<absl::StatusOr<std::string>> objects(batches.size());
-  ParallelFor(static_cast<int>(batches.size()), threads,
-              [&](int i) { objects[i] = Compile(batches[i]); });
+  std::vector<std::string> objects(batches.size());
+  CHORUS_RETURN_IF_ERROR(ParallelFor(static_cast<int>(batches.size()), cancellation, [&](int i) {
+    CHORUS_ASSIGN_OR_RETURN(objects[i], Compile(batches[i]));
+    return absl::OkStatus();
+  }));
   for (Function& function : functions_) function.generator_ = nullptr;
-  return Link(objects);
+  return Link(objects, cancellation);
 }
 
-absl::Status Jit::Link(const std::vector<absl::StatusOr<std::string>>& objects) {
-  CHORUS_RETURN_IF_ERROR(Check(LLVMOrcCreateLLJIT(&linker_, nullptr)));
-  for (const absl::StatusOr<std::string>& object : objects) {
-    CHORUS_RETURN_IF_ERROR(object.status());
+absl::Status Jit::Link(const std::vector<std::string>& objects, const Cancellation& cancellation) {
+  CHORUS_RETURN_IF_ERROR(ThreadsWithRoom(1).status());
+  LLVMOrcLLJITRef linker = nullptr;
+  CHORUS_RETURN_IF_ERROR(Check(LLVMOrcCreateLLJIT(&linker, nullptr)));
+  Owned<LLVMOrcLLJITRef, DisposeLinker> owned(linker);
+  for (const std::string& object : objects) {
     CHORUS_RETURN_IF_ERROR(Check(LLVMOrcLLJITAddObjectFile(
-        linker_, LLVMOrcLLJITGetMainJITDylib(linker_),
-        LLVMCreateMemoryBufferWithMemoryRangeCopy(object->data(), object->size(), "kernels"))));
+        linker, LLVMOrcLLJITGetMainJITDylib(linker),
+        LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data(), object.size(), "kernels"))));
   }
   for (size_t i = 0; i < functions_.size(); ++i) {
+    CHORUS_RETURN_IF_ERROR(cancellation.status());
     LLVMOrcExecutorAddress address = 0;
-    CHORUS_RETURN_IF_ERROR(Check(LLVMOrcLLJITLookup(linker_, &address, Symbol(i).c_str())));
+    CHORUS_RETURN_IF_ERROR(Check(LLVMOrcLLJITLookup(linker, &address, Symbol(i).c_str())));
     functions_[i].address_ = reinterpret_cast<void*>(address);
   }
+  linker_ = owned.release();
   return absl::OkStatus();
 }
 

@@ -10,6 +10,7 @@
 #include "chorus/runtime/compile/host/processor.h"
 #include "chorus/runtime/compile/ir/builder.h"
 #include "chorus/runtime/compile/kernel_cache.h"
+#include "chorus/runtime/device/cancellation.h"
 
 struct LLVMOrcOpaqueLLJIT;
 
@@ -45,12 +46,13 @@ class Jit {
   /// `size` is roughly the number of operations, for balancing threads. Generated code needs no
   /// optimiser unless it passes values through memory.
   const Function* Add(Generator generator, double size, bool optimize = false);
-  /// Compiles all functions in parallel, or finds them in the cache, and links them.
-  absl::Status Finish();
+  /// Compiles all functions in parallel, or finds them in the cache, and links them. A cancellation
+  /// waits only for the small batches that have begun.
+  absl::Status Finish(const Cancellation& cancellation);
 
  private:
   absl::StatusOr<std::string> Compile(const std::vector<size_t>& batch) const;
-  absl::Status Link(const std::vector<absl::StatusOr<std::string>>& objects);
+  absl::Status Link(const std::vector<std::string>& objects, const Cancellation& cancellation);
 
   Processor processor_;
   KernelCache cache_;

@@ -6,8 +6,8 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <exception>
 #include <memory>
-#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -74,7 +74,7 @@ class Team {
     try {
       for (; size_ < threads; ++size_)
         members_[size_].thread = std::thread(&Team::Help, this, size_);
-    } catch (const std::system_error&) {
+    } catch (const std::exception&) {  // The threads that there are do all the work.
       return size_;
     }
     return threads;

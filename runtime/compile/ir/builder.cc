@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "chorus/runtime/compile/memory_guard.h"
+
 namespace chorus::compile {
 namespace {
 
@@ -52,9 +54,8 @@ Builder::Builder(Target target)
       builder_(LLVMCreateBuilderInContext(context_)) {}
 
 Builder::~Builder() {
-  LLVMDisposeBuilder(builder_);
-  LLVMDisposeModule(module_);
-  LLVMContextDispose(context_);
+  Disposer<LLVMDisposeBuilder>()(builder_);
+  Disposer<LLVMContextDispose>()(context_);  // It owns the module.
 }
 
 LLVMTypeRef Builder::TypeOf(Type type, int lanes) const {

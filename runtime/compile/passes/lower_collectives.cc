@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 
 #include "chorus/runtime/compile/passes/build.h"
 #include "chorus/runtime/compile/passes/passes.h"
@@ -138,6 +139,11 @@ absl::Status LowerCollective(Op collective, int replicas) {
     }
     return absl::OkStatus();
   }
+  if (replicas == 0) {
+    // Any number of replicas may come, so this takes the form that suits a large group.
+    Replace(collective, LowerWithWideSums(collective, std::numeric_limits<int>::max()));
+    return absl::OkStatus();
+  }
   std::vector<Dims>& groups = attributes.replica_groups;
   if (groups.empty() || groups[0].empty()) groups = {Sequence(replicas)};
   Dims members;
@@ -157,7 +163,43 @@ absl::Status LowerCollective(Op collective, int replicas) {
   return absl::OkStatus();
 }
 
+// The one replica count that the collective's groups or shapes allow, or 0 if they allow several.
+int64_t ImpliedReplicaCount(const hlo::Instruction& collective) {
+  int64_t count = 0;
+  for (const Dims& group : collective.attributes().collective.replica_groups)
+    count += std::ssize(group);
+  if (count > 0) return count;
+  const hlo::Opcode opcode = collective.opcode();
+  if (opcode == kAllToAll && collective.dimensions().empty()) return collective.operand_count();
+  if (opcode != kAllGather && opcode != kReduceScatter) return 0;
+  const std::vector<Shape> results = collective.shape().Leaves();
+  const int64_t dim = collective.dimensions()[0];
+  for (int i = 0; i < collective.operand_count(); ++i) {
+    const int64_t from = collective.operand(i)->shape().dim(dim), to = results[i].dim(dim);
+    if (from > 0 && to > 0) return std::max(from / to, to / from);
+  }
+  return 0;
+}
+
 }  // namespace
+
+int ChooseReplicaCount(const hlo::Module& module, int assumed) {
+  // A module that asks for more than this is refused when its collectives are lowered.
+  constexpr int64_t kMaxReplicas = 1 << 20;
+  int64_t implied = 0;
+  int64_t preferred = 0;
+  for (const hlo::Computation* computation : GlobalComputations(module)) {
+    for (const hlo::Instruction* instruction : computation->instructions()) {
+      const hlo::Opcode opcode = instruction->opcode();
+      if (!hlo::IsCollective(opcode)) continue;
+      implied = std::max(implied, ImpliedReplicaCount(*instruction));
+      if (opcode != kAllReduce) preferred = std::max<int64_t>(preferred, assumed);
+      for (const Dims& pair : instruction->attributes().collective.source_target_pairs)
+        preferred = std::max(preferred, std::min(std::ranges::max(pair), kMaxReplicas) + 1);
+    }
+  }
+  return static_cast<int>(std::min(implied > 0 ? implied : preferred, kMaxReplicas));
+}
 
 absl::Status LowerCollectives(hlo::Module& module, int replica_count) {
   // The devices are either all replicas or all partitions, and kReplicaId numbers them.
@@ -166,7 +208,7 @@ absl::Status LowerCollectives(hlo::Module& module, int replica_count) {
     for (const Op instruction : computation->PostOrder()) {
       const hlo::Opcode opcode = instruction->opcode();
       if (opcode == kReplicaId || opcode == kPartitionId) {
-        Replace(instruction, opcode == numbering && replica_count > 1
+        Replace(instruction, opcode == numbering && replica_count != 1
                                  ? computation->Add(kReplicaId, instruction->shape())
                                  : Like(instruction, 0));
       } else if (hlo::IsCollective(opcode)) {

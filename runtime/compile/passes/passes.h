@@ -34,8 +34,13 @@ absl::Status CheckSupport(const hlo::Module& module, const KernelRegistry* kerne
 /// factorizations.h are left to it.
 void Expand(hlo::Module& module, bool has_factorizations);
 
+/// The replica count for a module that states none: the one that its collectives imply; else
+/// `assumed`, or the least above it that they allow, if their code depends on a count; else 0.
+int ChooseReplicaCount(const hlo::Module& module, int assumed);
+
 /// Leaves collectives that have explicit groups and divide their arrays along the first dimension.
-/// InvalidArgument if they contradict `replica_count`.
+/// InvalidArgument if they contradict `replica_count`. That is 0 only if ChooseReplicaCount gave 0,
+/// and all-reduces then keep no groups, which stands for all replicas of the execution.
 absl::Status LowerCollectives(hlo::Module& module, int replica_count);
 
 /// Splits reducers of independent arrays, takes those that round in f32 and in trees, and lets that

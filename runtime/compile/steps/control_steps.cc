@@ -2,6 +2,7 @@
 
 #include "chorus/runtime/compile/steps/steps.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/device/loop_throttle.h"
 
 namespace chorus::compile {
 namespace {
@@ -25,6 +26,9 @@ class WhileStep final : public Step {
         if (again == 0) break;
       }
       CHORUS_RETURN_IF_ERROR(RunSteps(body_, frame));
+      // Any other loop waits for the device when it reads its predicate.
+      if (trip_count_ && frame.throttle != nullptr)
+        CHORUS_RETURN_IF_ERROR(frame.throttle->EndIteration(*frame.context.queue));
     }
     return absl::OkStatus();
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// A loaded program is a tree of steps. Running one allocates nothing.
+// A loaded program is a tree of steps. Running one allocates nothing but fences.
 
 #include <absl/status/statusor.h>
 
@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "chorus/runtime/device/executable.h"
+#include "chorus/runtime/device/loop_throttle.h"
 #include "chorus/runtime/plan/plan.h"
 
 namespace chorus::compile {
@@ -25,6 +26,8 @@ struct Frame {
   std::byte* const* bases;
   /// 256 bytes of pinned memory, or null if the host can read device memory.
   void* pinned;
+  /// Null if commands end before their calls return.
+  LoopThrottle* throttle;
 
   std::byte* Address(const plan::Slice& slice) const {
     return bases[slice.allocation] + slice.offset;
@@ -49,7 +52,7 @@ class Step {
 
   /// Roughly how many cycles Run() takes; unbounded if it may block or use other threads.
   virtual double cycles() const { return kUnbounded; }
-  /// Whether Run() only issues commands, and the same ones whenever the addresses are the same.
+  /// Whether Run() only issues commands, and the same ones for the same addresses and rank.
   virtual bool capturable() const { return false; }
 
   const std::string& name() const { return name_; }

@@ -36,8 +36,9 @@ StepPtr MakeCustomCallStep(const hlo::Instruction& call, const plan::Plan& plan,
 
 // In collective_steps.cc.
 
-/// For a collective that has been through LowerCollectives.
+/// For a collective that has been through LowerCollectives, in executions of at most
+/// `max_replicas`.
 StepPtr MakeCollectiveStep(const hlo::Instruction& collective, const plan::Plan& plan,
-                           const CompileTarget& target);
+                           const CompileTarget& target, int max_replicas);
 
 }  // namespace chorus::compile

@@ -22,8 +22,8 @@ struct Outcome {
 
 // Replica r's input is 100 r, 100 r + 1 and so on. A failure cancels the others, as in the runtime.
 Outcome RunOnAll(size_t input_count, size_t output_count, const Body& body) {
-  Cancellation cancellation;
-  const auto session = MakeSharedMemoryCollectives(kReplicas)->Begin(cancellation);
+  std::vector<Cancellation> cancellations(kReplicas);
+  const auto session = MakeSharedMemoryCollectives()->Begin(1, {{0, 0}, {1, 1}, {2, 2}, {3, 3}});
   const auto executors = Unwrap(MakeHostPlatform()->CreateExecutors(kReplicas));
   Outcome outcome = {std::vector(kReplicas, Values(output_count, -1)),
                      std::vector<absl::Status>(kReplicas)};
@@ -37,10 +37,12 @@ Outcome RunOnAll(size_t input_count, size_t output_count, const Body& body) {
         return DeviceMemory{values.data(), 4 * std::ssize(values)};
       };
       absl::Status& status = outcome.statuses[replica];
-      status = body(session->communicator(replica), **executors[replica]->CreateQueue(), replica,
-                    memory(input), memory(outcome.outputs[replica]));
-      if (!status.ok()) cancellation.Cancel(status);
-      session->Leave(replica);
+      status =
+          body(session->Join(replica, cancellations[replica]), **executors[replica]->CreateQueue(),
+               replica, memory(input), memory(outcome.outputs[replica]));
+      session->Leave(replica, status.ok());
+      if (status.ok()) return;
+      for (Cancellation& cancellation : cancellations) cancellation.Cancel(status);
     });
   }
   threads.clear();

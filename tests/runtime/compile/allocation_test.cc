@@ -6,18 +6,24 @@
 #include "chorus/runtime/core/file.h"
 #include "chorus/runtime/host/host_platform.h"
 #include "tests/runtime/compile/harness.h"
+#include "tests/support/limits.h"
 #include "tests/support/paths.h"
 #include "tests/support/status.h"
 
 namespace {
 thread_local int64_t allocations = 0;
-}
+thread_local int64_t failing_allocation = -1;
+}  // namespace
 
 void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept {
   ++allocations;
   return std::malloc(size + 1);
 }
 void* operator new(size_t size) {
+  if (allocations == failing_allocation) {
+    ++allocations;
+    throw std::bad_alloc();
+  }
   if (void* memory = operator new(size, std::nothrow)) return memory;
   throw std::bad_alloc();
 }
@@ -58,6 +64,26 @@ TEST_CASE("running a program allocates nothing") {
   const int64_t made = allocations - before;
   CHECK((ok && before > 0));
   CHECK(made == 0);
+}
+
+TEST_CASE("an allocation that fails anywhere in a compilation fails only that compilation") {
+  if (!kCanLimitAddressSpace) return;  // A sanitizer would report what is abandoned as a leak.
+  const ScopedVariable one_thread("OMP_NUM_THREADS", "1");
+  constexpr char kText[] = R"(HloModule m
+    ENTRY main { x = f32[100] parameter(0)  ROOT y = f32[100] tanh(x) })";
+  const auto compiler = MakeHloCompiler({.cache_folder = ""});
+  const CompileTarget target = {Unwrap(MakeHostPlatform(1)->CreateExecutors(1))};
+  REQUIRE_OK(compiler->Compile(kText, target));  // LLVM sets itself up.
+  const int64_t before = allocations;
+  REQUIRE_OK(compiler->Compile(kText, target));
+  const int64_t count = allocations - before;
+  for (int64_t i = 0; i < count; i += count / 200) {
+    failing_allocation = allocations + i;
+    const absl::Status status = compiler->Compile(kText, target).status();
+    failing_allocation = -1;
+    if (!status.ok()) REQUIRE_ERROR(status, kResourceExhausted, "out of memory");
+  }
+  REQUIRE_OK(compiler->Compile(kText, target));
 }
 
 }  // namespace

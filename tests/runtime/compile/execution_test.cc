@@ -158,6 +158,13 @@ TEST_CASE("a custom call runs the registered kernel") {
                 "no luck");
 }
 
+TEST_CASE("a host program asks for no alignment beyond its elements' size") {
+  const Machine machine(
+      {.kernels = {{"scale", [](const KernelCall&) { return absl::OkStatus(); }}}});
+  CHECK(Unwrap(machine.Compile(Loop(100)))->needs().alignment == 1);
+  CHECK(Unwrap(machine.Compile(kCustomCall))->needs().alignment == 1);
+}
+
 TEST_CASE("one error lists all that cannot run") {
   const absl::Status status = Machine()
                                   .Compile(R"(HloModule m

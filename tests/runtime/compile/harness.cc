@@ -3,9 +3,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <deque>
+#include <numeric>
 #include <thread>
 
 #include "chorus/runtime/collective/communicator.h"
@@ -17,17 +19,20 @@
 namespace chorus::testing {
 namespace {
 
-// Poisoned memory, between pages that cannot be touched.
+// Poisoned memory, as close as `alignment` allows to a page that cannot be touched.
 class GuardedMemory {
  public:
-  explicit GuardedMemory(int64_t size) {
-    const int64_t page = sysconf(_SC_PAGESIZE), usable = (size + page - 1) / page * page;
+  explicit GuardedMemory(int64_t size, int64_t alignment = 64, int64_t gap = 0) {
+    const int64_t page = sysconf(_SC_PAGESIZE), usable = (size + gap + page - 1) / page * page;
     length_ = usable + 2 * page;
     mapping_ = static_cast<std::byte*>(
         mmap(nullptr, length_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     mprotect(mapping_ + page, usable, PROT_READ | PROT_WRITE);
     std::memset(mapping_ + page, 0xff, usable);
-    memory_ = {mapping_ + page + usable - (size + 63) / 64 * 64, size};
+    memory_ = {mapping_ + page + usable - (size + gap + alignment - 1) / alignment * alignment,
+               size};
+    first_ = mapping_ + page;
+    last_ = first_ + usable;
   }
   GuardedMemory(const GuardedMemory&) = delete;
   GuardedMemory& operator=(const GuardedMemory&) = delete;
@@ -35,15 +40,14 @@ class GuardedMemory {
 
   DeviceMemory memory() const { return memory_; }
   bool overrun() const {
-    const auto* bytes = static_cast<const uint8_t*>(memory_.address);
-    for (int64_t i = memory_.size; i % 64 != 0; ++i) {
-      if (bytes[i] != 0xff) return true;
-    }
-    return false;
+    const auto* start = static_cast<const std::byte*>(memory_.address);
+    const auto written = [](std::byte byte) { return byte != std::byte{0xff}; };
+    return std::any_of(first_, start, written) || std::any_of(start + memory_.size, last_, written);
   }
 
  private:
   std::byte* mapping_;
+  const std::byte *first_, *last_;  // The ends of the pages that can be touched.
   size_t length_;
   DeviceMemory memory_;
 };
@@ -98,40 +102,44 @@ Machine::Machine(MachineOptions options) : options_(std::move(options)) {
 
 absl::StatusOr<std::shared_ptr<const Executable>> Machine::Compile(std::string_view text) const {
   return MakeHloCompiler(options_.compiler)
-      ->Compile(text, {executors_, options_.replicas, &options_.kernels});
+      ->Compile(text, {executors_, assumed_replicas.value_or(options_.replicas), &options_.kernels,
+                       true, &compile_cancellation});
 }
 
-absl::StatusOr<Literals> Machine::RunReplica(const Executable& program, int replica,
-                                             const Literals& arguments,
-                                             Communicator& communicator) {
+absl::StatusOr<Literals> Machine::RunReplica(const Executable& program, Executor& executor,
+                                             const Literals& arguments, ExecutionContext context) {
   std::deque<GuardedMemory> owned;
   const ProgramSignature& signature = program.signature();
   const std::vector<Shape> inputs = Shape::Tuple(signature.parameters).Leaves();
   const std::vector<Shape> outputs = signature.result.Leaves();
   if (arguments.size() != inputs.size()) return InvalidArgument("wrong number of arguments");
+  const auto allocate = [&](const Shape& leaf) {
+    const int64_t size = leaf.device_bytes(), element = std::max(BitWidth(leaf.type()) / 8, 1);
+    const int64_t alignment = std::max(element, program.needs().alignment);
+    const bool misalign = options_.placement == Placement::kMisaligned && size % 16 == 0;
+    return owned.emplace_back(size, alignment, misalign ? element : 0).memory();
+  };
   std::vector<DeviceMemory> parameters, results;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    parameters.push_back(owned.emplace_back(inputs[i].device_bytes()).memory());
+    parameters.push_back(allocate(inputs[i]));
     Upload(*arguments[i].RowMajor(), inputs[i], parameters.back());
   }
-  for (const Shape& shape : outputs)
-    results.push_back(owned.emplace_back(shape.device_bytes()).memory());
+  for (const Shape& shape : outputs) results.push_back(allocate(shape));
   for (const Alias& alias : signature.aliases)
     results[alias.result_leaf] = parameters[alias.parameter_leaf];
 
-  CHORUS_ASSIGN_OR_RETURN(const auto queue, executors_[replica]->CreateQueue());
-  ExecutionContext context{replica, options_.replicas, parameters, results};
+  CHORUS_ASSIGN_OR_RETURN(const auto queue, executor.CreateQueue());
+  context.parameters = parameters;
+  context.results = results;
   for (int kind = 0; kind < kMemoryKinds; ++kind) {
     context.scratch[kind] = owned.emplace_back(program.needs().scratch_bytes[kind]).memory();
   }
   context.queue = queue.get();
-  context.cancellation = &cancellation;
   context.feeds = feeds;
-  context.communicator = &communicator;
   context.observer = observer;
   CHORUS_RETURN_IF_ERROR(program.Run(context));
   for (const GuardedMemory& memory : owned) {
-    if (memory.overrun()) return Internal("the program wrote past the end of a buffer");
+    if (memory.overrun()) return Internal("the program wrote outside a buffer");
   }
   Literals values;
   for (size_t i = 0; i < outputs.size(); ++i) values.push_back(Download(outputs[i], results[i]));
@@ -139,16 +147,32 @@ absl::StatusOr<Literals> Machine::RunReplica(const Executable& program, int repl
 }
 
 absl::StatusOr<std::vector<Literals>> Machine::RunAll(const Executable& program,
-                                                      const std::vector<Literals>& arguments) {
-  const auto session = collectives_->Begin(cancellation);
-  std::vector<absl::StatusOr<Literals>> results(options_.replicas);
-  const auto run = [&](int replica) {
-    results[replica] =
-        RunReplica(program, replica, arguments[replica], session->communicator(replica));
-    session->Leave(replica);
+                                                      const std::vector<Literals>& arguments,
+                                                      std::vector<int> replicas) {
+  if (replicas.empty()) {
+    replicas.resize(options_.replicas);
+    std::iota(replicas.begin(), replicas.end(), 0);
+  }
+  const auto count = static_cast<int>(replicas.size());
+  std::vector<Participant> participants(count);
+  for (int rank = 0; rank < count; ++rank) participants[rank] = {replicas[rank], replicas[rank]};
+  const auto session = collectives_->Begin(++launches_, participants);
+  std::vector<Cancellation> of_others(count - 1);
+  std::vector<absl::StatusOr<Literals>> results(count);
+  const auto run = [&](int rank) {
+    const Cancellation& own = rank == 0 ? cancellation : of_others[rank - 1];
+    results[rank] = RunReplica(program, *executors_[replicas[rank]]->Clone(), arguments[rank],
+                               {.replica = rank,
+                                .replica_count = count,
+                                .cancellation = &own,
+                                .communicator = &session->Join(rank, own)});
+    session->Leave(rank, results[rank].ok());
+    if (results[rank].ok() || count == 1) return;
+    cancellation.Cancel(results[rank].status());
+    for (Cancellation& other : of_others) other.Cancel(results[rank].status());
   };
   std::vector<std::jthread> others;
-  for (int replica = 1; replica < options_.replicas; ++replica) others.emplace_back(run, replica);
+  for (int rank = 1; rank < count; ++rank) others.emplace_back(run, rank);
   run(0);
   others.clear();
   std::vector<Literals> values;

@@ -5,6 +5,7 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,12 +22,21 @@ namespace chorus::testing {
 
 using Literals = std::vector<Literal>;
 
+/// Where parameters and results lie. Either way they have only the alignment that the program asks.
+enum class Placement : uint8_t {
+  /// Reading one byte further would fault.
+  kAtPageEnd,
+  /// No vector's alignment is met by chance, as it is at a page's end by sizes that are round.
+  kMisaligned,
+};
+
 struct MachineOptions {
   int replicas = 1;
   /// For each replica.
   int threads = 2;
   HloCompilerOptions compiler = {.cache_folder = ""};
   KernelRegistry kernels;
+  Placement placement = Placement::kMisaligned;
 };
 /// Checks each pass and the plan, and poisons dead buffers.
 inline const HloCompilerOptions kStrict = {.cache_folder = "", .poison_dead_buffers = true};
@@ -38,21 +48,28 @@ class Machine {
   absl::StatusOr<std::shared_ptr<const Executable>> Compile(std::string_view text) const;
 
   /// The leaves of each replica's result, from those of its arguments. Dynamic arrays have their
-  /// actual sizes. Each buffer ends where reading further would fault.
+  /// actual sizes. Writing outside a buffer is an error. It runs on clones of the executors of
+  /// `replicas`, in that order, or else of all.
   absl::StatusOr<std::vector<Literals>> RunAll(const Executable& program,
-                                               const std::vector<Literals>& arguments);
+                                               const std::vector<Literals>& arguments,
+                                               std::vector<int> replicas = {});
   /// Compiles, and runs on the only replica.
   absl::StatusOr<Literals> Run(std::string_view text, const Literals& arguments = {});
 
+  /// CompileTarget::replica_count, if it is not to be the number of replicas.
+  std::optional<int> assumed_replicas;
+  /// That of the first rank.
   Cancellation cancellation;
+  Cancellation compile_cancellation;
   StepObserver* observer = nullptr;
   FeedPort* feeds = nullptr;
 
  private:
-  absl::StatusOr<Literals> RunReplica(const Executable& program, int replica,
-                                      const Literals& arguments, Communicator& communicator);
+  absl::StatusOr<Literals> RunReplica(const Executable& program, Executor& executor,
+                                      const Literals& arguments, ExecutionContext context);
 
   MachineOptions options_;
+  uint64_t launches_ = 0;
   std::vector<std::shared_ptr<Executor>> executors_;
   std::shared_ptr<Collectives> collectives_;
 };

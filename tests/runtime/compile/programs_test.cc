@@ -20,6 +20,11 @@ void CheckAll(const MachineOptions& options) {
 
 TEST_CASE("exported programs give JAX's results") { CheckAll({}); }
 
+TEST_CASE("exported programs read nothing beyond their parameters and results") {
+  const ScopedVariable limit("CHORUS_MAX_ISA", GENERATE("avx512", "avx2"));
+  CheckAll({.placement = Placement::kAtPageEnd});
+}
+
 TEST_CASE("exported programs give them with AVX2, and with every check and poisoning") {
   const ScopedVariable limit("CHORUS_MAX_ISA", "avx2");
   CheckAll({.compiler = kStrict});

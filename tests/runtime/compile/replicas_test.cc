@@ -33,8 +33,8 @@ TEST_CASE("a mesh gives the replica count and each replica's block") {
   CHECK(signature.parameter_shardings[0].global.ToString() == "s32[2,2]");
   CHECK(signature.parameter_shardings[0].origins == Origins{{0, 0}, {1, 0}, {0, 1}, {1, 1}});
   CHECK(signature.result_shardings[0].origins == Origins{{0, 0}, {0, 0}, {0, 1}, {0, 1}});
-  REQUIRE_ERROR(Machine({.replicas = 2}).Compile(ShardMap("copy", "copy")), kInvalidArgument,
-                "4 replicas, not 2");
+  const auto on_fewer = Unwrap(Machine({.replicas = 2}).Compile(ShardMap("copy", "copy")));
+  CHECK(on_fewer->signature().replica_count == 4);
 }
 
 TEST_CASE("arithmetic on global arrays runs on every replica") {
@@ -182,8 +182,90 @@ TEST_CASE("collectives work along any dimension") {
                                                  {22, 44},
                                                  {2, 20, 4, 40},
                                                  {0, 0, 0, 0}});
-  REQUIRE_ERROR(Machine({.replicas = 3}).Compile(kCollectives), kInvalidArgument,
-                "do not fit 3 replicas");
+}
+
+std::string WithRoot(std::string_view root, std::string_view header = "") {
+  return Cat("HloModule m", header, R"(
+    plus { a = s32[] parameter(0)  b = s32[] parameter(1)  ROOT s = s32[] add(a, b) }
+    ENTRY main { x = s32[6] parameter(0)  ROOT y = )",
+             root, " }");
+}
+
+TEST_CASE("a program's replica count is what it states, or implies, or must assume") {
+  const auto [root, count] = GENERATE(table<const char*, int>({
+      {"s32[6] negate(x)", 0},
+      {"u32[] replica-id()", 0},
+      {"s32[6] all-reduce(x), replica_groups={}, to_apply=plus", 0},
+      {"s32[6] all-reduce(x), replica_groups={{0}}, to_apply=plus", 1},
+      {"s32[6] all-reduce(x), replica_groups={{0,3},{1,2}}, to_apply=plus", 4},
+      {"s32[12] all-gather(x), replica_groups={}, dimensions={0}", 2},
+      {"s32[1] reduce-scatter(x), replica_groups={}, dimensions={0}, to_apply=plus", 6},
+      {"(s32[6], s32[6]) all-to-all(x, x), replica_groups={}", 2},
+      {"s32[6] all-to-all(x), replica_groups={}, dimensions={0}", 3},
+      {"s32[6] collective-broadcast(x), replica_groups={}", 3},
+      {"s32[6] collective-permute(x), source_target_pairs={{0,1}}", 3},
+      {"s32[6] collective-permute(x), source_target_pairs={{0,4}}", 5},
+  }));
+  CAPTURE(root);
+  const Machine machine({.replicas = 3, .threads = 1, .compiler = kStrict});
+  CHECK(Unwrap(machine.Compile(WithRoot(root)))->signature().replica_count == count);
+  CHECK(Unwrap(MakeHloCompiler()->Inspect(WithRoot(root))).replica_count == 0);
+  if (count != 0) return;
+  CHECK(Unwrap(machine.Compile(WithRoot(root, ", replica_count=2")))->signature().replica_count ==
+        2);
+}
+
+TEST_CASE("collectives that fit no replica count that could be chosen are refused") {
+  const Machine machine({.replicas = 4, .threads = 1});
+  REQUIRE_ERROR(machine.Compile(WithRoot("s32[6] all-to-all(x), dimensions={0}")), kInvalidArgument,
+                "do not fit 4 replicas");
+  REQUIRE_ERROR(
+      machine.Compile(WithRoot("s32[12] all-gather(x), dimensions={0}", ", replica_count=3")),
+      kInvalidArgument, "do not fit 3 replicas");
+}
+
+TEST_CASE("a program for two replicas runs on any two, and on no other number") {
+  Machine machine({.replicas = 4, .threads = 1, .compiler = kStrict});
+  const auto program = Unwrap(machine.Compile(kCollectives));
+  const Literals first = {Literal::Array<int32_t>({2, 2}, {1, 2, 3, 4})};
+  const Literals second = {Literal::Array<int32_t>({2, 2}, {10, 20, 30, 40})};
+  const auto results = Unwrap(machine.RunAll(*program, {first, second}, {3, 1}));
+  CHECK(results[0][0] == Literal::Scalar<int32_t>(1));
+  CHECK(results[0][2] == Literal::Array<int32_t>({2, 4}, {1, 2, 10, 20, 3, 4, 30, 40}));
+  CHECK(results[0][5] == second[0]);
+  REQUIRE_ERROR(machine.RunAll(*program, std::vector(4, first)), kInvalidArgument,
+                "not compiled for 4 replicas");
+}
+
+TEST_CASE("a program of plain all-reduces runs on any number of replicas") {
+  constexpr std::string_view kText = R"(HloModule m
+    plus { a = u32[] parameter(0)  b = u32[] parameter(1)  ROOT s = u32[] add(a, b) }
+    half { a = bf16[] parameter(0)  b = bf16[] parameter(1)  ROOT s = bf16[] add(a, b) }
+    ENTRY main {
+      x = bf16[] parameter(0)
+      id = u32[] replica-id()
+      ids = u32[] all-reduce(id), replica_groups={}, to_apply=plus
+      sum = bf16[] all-reduce(x), replica_groups={}, to_apply=half
+      ROOT r = (u32[], u32[], bf16[]) tuple(id, ids, sum)
+    })";
+  Machine machine({.replicas = 5, .threads = 1, .compiler = kStrict});
+  machine.assumed_replicas = GENERATE(1, 2);
+  const auto program = Unwrap(machine.Compile(kText));
+  const auto bf16 = [](uint16_t bits) {
+    return Literal(Shape(ElementType::kBF16), Literal::Scalar(bits).buffer());
+  };
+  for (const std::vector<int>& list : {std::vector{2}, {4, 0, 1}, {4, 3, 2, 1, 0}}) {
+    const auto count = static_cast<uint32_t>(list.size());
+    // Adding ones to 256 one at a time, in bf16, would leave it as it is.
+    std::vector<Literals> arguments(count, {bf16(0x3F80)});
+    arguments[0] = {bf16(0x4380)};
+    const auto results = Unwrap(machine.RunAll(*program, arguments, list));
+    for (uint32_t rank = 0; rank < count; ++rank) {
+      CHECK(results[rank][0] == Literal::Scalar(rank));
+      CHECK(results[rank][1] == Literal::Scalar(count * (count - 1) / 2));
+      CHECK(results[rank][2].AsDouble() == 255 + count);
+    }
+  }
 }
 
 TEST_CASE("only independent all-reduces are combined") {

@@ -49,7 +49,31 @@ TEST_CASE("a literal is shared until it is written") {
   copy.mutable_data<int32_t>()[0] = 9;
   CHECK(original.ToString() == "s32[2] {1, 2}");
   CHECK(copy.ToString(1) == "s32[2] {9, ...}");
-  CHECK(copy.data<float>().empty());
+}
+
+TEST_CASE("elements of the wrong type are an error that names both types") {
+  Literal integers = Literal::Vector<int32_t>({1, 2});
+  CHECK(Unwrap(integers.TryData<int32_t>())[1] == 2);
+  REQUIRE_ERROR(integers.TryData<float>(), kInvalidArgument, "s32[2] has no elements of type f32");
+  REQUIRE_ERROR(integers.TryMutableData<uint32_t>(), kInvalidArgument, "type u32");
+  REQUIRE_ERROR(Literal::Tuple({integers}).TryData<int32_t>(), kInvalidArgument, "(s32[2])");
+  REQUIRE_ERROR(Literal::Array<float>({3}, {1}).TryData<float>(), kInvalidArgument, "12 bytes");
+  CHECK_THROWS_AS(integers.data<float>(), absl::BadStatusOrAccess);
+  CHECK_THROWS_WITH(integers.mutable_data<float>(), Catch::Contains("type f32"));
+  CHECK(Literal::Vector<float>({}).data<float>().empty());
+}
+
+TEST_CASE("memory at a null address, or of a negative size, is an error") {
+  const HostBuffer null = HostBuffer::Borrow(nullptr, 4);
+  REQUIRE_ERROR(null.Validate(), kInvalidArgument, "4 bytes has a null address");
+  REQUIRE_ERROR(null.Slice(2, 2).Validate(), kInvalidArgument, "null address");
+  REQUIRE_ERROR(HostBuffer::CopyOf(null.bytes()), kInvalidArgument, "null address");
+  const Literal literal(Shape::Of<float>(), null);
+  REQUIRE_ERROR(literal.Validate(), kInvalidArgument, "null address");
+  CHECK_THAT(literal.ToString(), Catch::Contains("null address"));
+  char byte = 0;
+  REQUIRE_ERROR(HostBuffer::Borrow(&byte, -1).Validate(), kInvalidArgument, "-1 bytes");
+  REQUIRE_OK(HostBuffer::Borrow(nullptr, 0).Validate());
 }
 
 TEST_CASE("every layout holds the same values") {

@@ -3,7 +3,7 @@ if(NOT CHORUS_HAS_CUDA)
 endif()
 
 chorus_test(cuda SOURCES collectives_test.cc platform_test.cc 
-            LIBS chorus::collective chorus::cuda cuda_stand_in cuda_assembler)
+            LIBS chorus::collective chorus::cuda chorus_test_pump cuda_stand_in cuda_assembler)
 chorus_use_stand_in(cuda)
 if(CHORUS_NCCL_INCLUDE)
   target_compile_definitions(cuda_test PRIVATE CHORUS_HAS_NCCL)

@@ -1,5 +1,6 @@
 #include <absl/strings/str_replace.h>
 
+#include <algorithm>
 #include <cmath>
 #include <deque>
 #include <functional>
@@ -34,33 +35,37 @@ constexpr bool kHasNccl = false;
 class Team {
  public:
   static constexpr int kSize = 4;
-  using Collective = std::function<absl::Status(Communicator&, CommandQueue&, int replica,
+  using Collective = std::function<absl::Status(Communicator&, CommandQueue&, int rank,
                                                 DeviceMemory input, DeviceMemory output)>;
 
-  absl::Status Start() {
+  absl::Status Start(int size = kSize) {
     const auto platform = MakeCudaPlatform();
-    CHORUS_ASSIGN_OR_RETURN(const auto executors, platform->CreateExecutors(kSize));
+    CHORUS_ASSIGN_OR_RETURN(const auto executors, platform->CreateExecutors(size));
     CHORUS_ASSIGN_OR_RETURN(collectives_, platform->CreateCollectives(executors));
-    for (const auto& executor : executors) replicas_.emplace_back(executor);
+    for (const auto& executor : executors) replicas_.emplace_back(executor->Clone());
     return absl::OkStatus();
   }
 
-  /// Each replica's output, or the first failure, which cancels the others.
+  /// Each rank's output on the replicas of `list`, or the first failure, which cancels the others.
   template <class T>
   absl::StatusOr<std::vector<std::vector<T>>> Run(const std::vector<std::vector<T>>& inputs,
-                                                  size_t output_count,
-                                                  const Collective& collective) {
-    Cancellation cancellation;
-    const auto session = collectives_->Begin(cancellation);
-    std::vector<std::vector<T>> outputs(kSize);
+                                                  size_t output_count, const Collective& collective,
+                                                  const std::vector<int>& list = {0, 1, 2, 3}) {
+    std::vector<Participant> participants;
+    for (const int executor : list) participants.push_back({10 + executor, executor});
+    const auto session = collectives_->Begin(++launches_, participants);
+    Cancellation first_failure;
+    std::vector<Cancellation> cancellations(list.size());
+    std::vector<std::vector<T>> outputs(list.size());
     const auto work = [&](int index, CommandQueue& queue) -> absl::Status {
-      Replica& replica = replicas_[index];
+      Replica& replica = replicas_[list[index]];
       // Allocating host memory drains the device, so nothing does between upload and download.
       CHORUS_ASSIGN_OR_RETURN(const auto output, replica.Allocate(output_count * sizeof(T)));
       CHORUS_ASSIGN_OR_RETURN(const auto host,
                               replica.Allocate(output.size, MemoryKind::kPinnedHost));
       CHORUS_ASSIGN_OR_RETURN(const auto input, replica.Upload(inputs[index]));
-      CHORUS_RETURN_IF_ERROR(collective(session->communicator(index), queue, index, input, output));
+      CHORUS_RETURN_IF_ERROR(
+          collective(session->Join(index, cancellations[index]), queue, index, input, output));
       CHORUS_RETURN_IF_ERROR(queue.Fill(input, 0));  // Nobody may still need it.
       CHORUS_RETURN_IF_ERROR(queue.CopyToHost(output, host.address));
       CHORUS_RETURN_IF_ERROR(queue.Synchronize());
@@ -69,22 +74,24 @@ class Team {
       return absl::OkStatus();
     };
     std::vector<std::jthread> threads;
-    for (int index = 0; index < kSize; ++index) {
+    for (int index = 0; index < std::ssize(list); ++index) {
       threads.emplace_back([&, index] {
         const absl::Status status =
-            replicas_[index].Run([&](auto& queue) { return work(index, queue); });
-        if (!status.ok()) cancellation.Cancel(status);
-        session->Leave(index);
+            replicas_[list[index]].Run([&](auto& queue) { return work(index, queue); });
+        session->Leave(index, status.ok());
+        if (status.ok() || !first_failure.Cancel(status)) return;
+        for (Cancellation& cancellation : cancellations) cancellation.Cancel(status);
       });
     }
     threads.clear();
-    CHORUS_RETURN_IF_ERROR(cancellation.status());
+    CHORUS_RETURN_IF_ERROR(first_failure.status());
     return outputs;
   }
 
  private:
   std::shared_ptr<Collectives> collectives_;
   std::deque<Replica> replicas_;
+  std::atomic<uint64_t> launches_ = 0;
 };
 
 const std::vector<int> kEveryone = {0, 1, 2, 3};
@@ -129,6 +136,59 @@ TEST_CASE("Collectives work on one GPU, on shared GPUs, and through NCCL") {
           return c.Permute(queue, pairs, input, output);
         }) == std::vector{kInputs[1], kInputs[0], Ints(4), kInputs[3]});
   CHECK((stand_in::Calls("ncclReduceScatter") > 0) == (kHasNccl && devices == 4));
+}
+
+TEST_CASE("Collectives work on any list of replicas, in any order") {
+  const FreshStandIn fresh({.devices = GENERATE(1, 2, 4)});
+  Team team;
+  REQUIRE_OK(team.Start());
+  const auto sum = [](auto& c, auto& queue, int, auto input, auto output) {
+    const ReduceBuffer buffer = {kS32, input, output};
+    return c.AllReduce(queue, std::vector{0, 1}, Reduction::kSum, {&buffer, 1});
+  };
+  const auto gather = [](auto& c, auto& queue, int, auto input, auto output) {
+    return c.AllGather(queue, std::vector{0, 1}, input.Slice(0, 4), output);
+  };
+  const auto pass = [](auto& c, auto& queue, int, auto input, auto output) {
+    return c.Permute(queue, std::vector{std::pair(0, 1)}, input, output);
+  };
+  // The same ranks stand for other GPUs each time.
+  for (const std::vector<int>& list : {Ints{3, 1}, Ints{1, 3}, Ints{3, 0}, Ints{3, 1}}) {
+    CHECK(Unwrap(team.Run(kInputs, 4, sum, list)) == std::vector<Ints>(2, {10, 12, 14, 16}));
+    CHECK(Unwrap(team.Run(kInputs, 2, gather, list)) == std::vector<Ints>(2, {0, 10}));
+    CHECK(Unwrap(team.Run(kInputs, 4, pass, list)) == std::vector{Ints(4), kInputs[0]});
+  }
+  absl::StatusOr<std::vector<Ints>> beside;
+  {
+    const std::jthread other([&] { beside = team.Run(kInputs, 2, gather, {2, 0}); });
+    CHECK(Unwrap(team.Run(kInputs, 2, gather, {3, 1})) == std::vector<Ints>(2, {0, 10}));
+  }
+  CHECK(Unwrap(beside) == std::vector<Ints>(2, {0, 10}));
+
+  const auto lonely = [&](auto& c, auto& queue, int rank, auto input, auto output) {
+    return rank == 0 ? sum(c, queue, rank, input, output) : queue.Fill(output, 0);
+  };
+  REQUIRE_ERROR(team.Run(kInputs, 4, lonely, {3, 1}), kFailedPrecondition,
+                "replica 11 finished without joining the all-reduce that replica 13");
+}
+
+TEST_CASE("Only so many NCCL cliques stay open, however many lists there have been") {
+  const FreshStandIn fresh({.devices = 5});
+  Team team;
+  REQUIRE_OK(team.Start(5));
+  Ints list = {0, 1, 2, 3, 4};
+  const auto sum = [ranks = list](auto& c, auto& queue, int, auto input, auto output) {
+    const ReduceBuffer buffer = {kS32, input, output};
+    return c.AllReduce(queue, ranks, Reduction::kSum, {&buffer, 1});
+  };
+  // All 24 orders that have the same first member, and then the first of them again.
+  for (int round = 0; round < 25; ++round) {
+    CHECK(Unwrap(team.Run(std::vector(5, Ints{round}), 1, sum, list))[4] == Ints{5 * round});
+    std::next_permutation(list.begin() + 1, list.end());
+  }
+  const int64_t open =
+      stand_in::Calls("ncclCommInitRankConfig") - stand_in::Calls("ncclCommDestroy");
+  CHECK(open == (kHasNccl ? 16 * 5 : 0));
 }
 
 Bytes Samples(ElementType type, int replica) {

@@ -1,10 +1,13 @@
 #include <cuda.h>
 
 #include <future>
+#include <optional>
 
 #include "chorus/runtime/cuda/cuda_platform.h"
 #include "tests/cuda_stand_in/fixture.h"
 #include "tests/runtime/cuda/replica.h"
+#include "tests/support/limits.h"
+#include "tests/support/pump.h"
 #include "tests/support/status.h"
 
 namespace chorus::testing {
@@ -40,6 +43,15 @@ TEST_CASE("The platform says why it has no devices") {
     stand_in::FailCall("cuDriverGetVersion", CUDA_ERROR_STUB_LIBRARY);
     REQUIRE_ERROR(MakeCudaPlatform()->Devices(), kUnavailable, "stub library");
   }
+}
+
+TEST_CASE("A GPU whose threads cannot be started is ResourceExhausted") {
+  if (!kCanLimitAddressSpace) return;
+  const FreshStandIn fresh;
+  const auto platform = MakeCudaPlatform();
+  REQUIRE_OK(platform->Devices());
+  const ScopedThreadLimit limit(GENERATE(0, 1));
+  REQUIRE_ERROR(platform->CreateExecutors(1), kResourceExhausted, "cannot start a thread");
 }
 
 TEST_CASE("Only the devices in use get a context, and replicas share them in turn") {
@@ -123,8 +135,10 @@ TEST_CASE("A device without unified memory says so") {
 
 TEST_CASE("An allocation that does not fit first waits for pending frees") {
   const FreshStandIn fresh({.device_bytes = 1000});
-  const auto platform =
-      GENERATE(true, false) ? MakePumpedCudaPlatform().platform : MakeCudaPlatform();
+  Pump pump;
+  std::optional<PumpWhileWaiting> pumped;
+  if (GENERATE(true, false)) pumped.emplace(pump);
+  const auto platform = MakeCudaPlatform(pumped ? pump.queues() : MakeThreadQueue);
   const auto executor = Unwrap(platform->CreateExecutors(1))[0];
   for (int round = 0; round < 20; ++round) {
     executor->Free(MemoryKind::kDevice, Unwrap(executor->Allocate(MemoryKind::kDevice, 900)), 900);
@@ -152,8 +166,9 @@ TEST_CASE("A free does not wait for a busy device, and holds up no completion") 
 
 TEST_CASE("Pumped callbacks run once each, in order, and an idle device is not polled") {
   const FreshStandIn fresh;
-  const auto [platform, pump] = MakePumpedCudaPlatform();
-  Replica replica(Unwrap(platform->CreateExecutors(1))[0]);
+  Pump pump;
+  const PumpWhileWaiting pumped(pump);
+  Replica replica(Unwrap(MakeCudaPlatform(pump.queues())->CreateExecutors(1))[0]);
   const DeviceMemory memory = Unwrap(replica.Allocate(8));
   const auto queue = Unwrap(replica.executor().CreateQueue());
   const FenceRef first = PendingFence(*queue, memory);
@@ -162,12 +177,44 @@ TEST_CASE("Pumped callbacks run once each, in order, and an idle device is not p
   second->OnDone([&](const absl::Status&) { order.push_back(2); });
   first->OnDone([&](const absl::Status&) { order.push_back(1); });
   CHECK(order.empty());
-  while (pump()) {
+  while (pump.Step()) {
   }
   CHECK(order == std::vector{1, 2});
   const int64_t calls = stand_in::Calls();
-  CHECK_FALSE(pump());
+  CHECK_FALSE(pump.Step());
   CHECK(stand_in::Calls() == calls);
+}
+
+TEST_CASE("A callback may drop the last reference to its GPU") {
+  const FreshStandIn fresh;
+  Pump pump;
+  const PumpWhileWaiting pumped(pump);
+  auto replica =
+      std::make_shared<Replica>(Unwrap(MakeCudaPlatform(pump.queues())->CreateExecutors(1))[0]);
+  const DeviceMemory memory = Unwrap(replica->Allocate(8));
+  REQUIRE_OK(replica->Run([](CommandQueue&) { return absl::OkStatus(); }));
+  FenceRef fence = PendingFence(replica->queue(), memory);
+  std::exchange(fence, nullptr)->OnDone([last = std::move(replica)](const absl::Status&) {});
+  while (pump.Step()) {
+  }
+  CHECK(stand_in::LiveResources().empty());
+}
+
+TEST_CASE("A GPU whose threads cannot start says so, and leaves nothing behind") {
+  class Refusing final : public TaskQueue {
+    absl::Status Submit(std::function<void()> /*task*/) override {
+      return ResourceExhausted("no thread");
+    }
+    bool idle() const override { return true; }
+    void Stop() override {}
+  };
+  const FreshStandIn fresh;
+  int granted = GENERATE(0, 1, 2, 3);
+  const auto queues = [&](const std::string& name) {
+    return granted-- > 0 ? MakeThreadQueue(name) : std::make_unique<Refusing>();
+  };
+  REQUIRE_ERROR(MakeCudaPlatform(queues)->CreateExecutors(2), kResourceExhausted, "no thread");
+  CHECK(stand_in::LiveResources().empty());
 }
 
 TEST_CASE("A sticky error answers every fence with the first error, and spares other devices") {

@@ -1,1 +1,1 @@
-chorus_test(device SOURCES device_test.cc LIBS chorus::host)
+chorus_test(device SOURCES device_test.cc wait_test.cc LIBS chorus::host chorus_test_pump)

@@ -4,7 +4,7 @@
 #include "chorus/runtime/device/stream.h"
 #include "chorus/runtime/device/wait.h"
 #include "chorus/runtime/host/host_platform.h"
-#include "chorus/runtime/host/pump.h"
+#include "tests/support/pump.h"
 #include "tests/support/status.h"
 
 namespace chorus::testing {
@@ -14,35 +14,42 @@ std::shared_ptr<Executor> HostExecutor() {
   return Unwrap(MakeHostPlatform()->CreateExecutors(1))[0];
 }
 
-JobRef Published(Job::Work work) {
-  const auto operation = std::make_shared<Operation>();
-  auto job = std::make_shared<Job>(operation, 0, Lane::kCompute, "test");
-  job->work = std::move(work);
-  operation->Admit();
-  operation->Publish({&job, 1});
-  return job;
-}
+class TestJob final : public Job {
+ public:
+  explicit TestJob(std::function<absl::Status(Job&)> work)
+      : Job("test", std::make_shared<Event>()), work_(std::move(work)) {}
+  absl::Status Issue(CommandQueue& /*queue*/) override { return work_(*this); }
 
-TEST_CASE("the allocator keeps to its limit, reuses blocks, and bounds its pool") {
-  const auto allocator = std::make_shared<Allocator>(HostExecutor(), MemoryKind::kDevice, 10'000);
-  BufferRef first = Buffer::Reserve(allocator, 6000);
-  CHECK(Buffer::Reserve(allocator, 4001) == nullptr);
-  REQUIRE_OK(first->Materialize());
+ private:
+  const std::function<absl::Status(Job&)> work_;
+};
+
+TEST_CASE("the allocator reuses blocks, and bounds its pool by its budget's limit") {
+  const auto budget = std::make_shared<Budget>(10'000);
+  const auto allocator = std::make_shared<Allocator>(HostExecutor(), MemoryKind::kDevice, budget);
+  const auto take = [&](int64_t size) {
+    REQUIRE(budget->Reserve(size));
+    auto buffer = std::make_shared<Buffer>(allocator, size, /*charged=*/true);
+    REQUIRE_OK(buffer->Materialize());
+    return buffer;
+  };
+  BufferRef first = take(6000);
+  CHECK(!budget->Reserve(4001));
   const void* const address = first->memory().address;
   first.reset();
-  CHECK((allocator->in_use() == 0 && allocator->peak() == 6000 && allocator->pooled() >= 6000));
+  CHECK((budget->in_use() == 0 && budget->peak() == 6000 && allocator->pooled() >= 6000));
+  CHECK(take(5990)->memory().address == address);
 
-  first = Buffer::Reserve(allocator, 5990);
-  REQUIRE_OK(first->Materialize());
-  CHECK(first->memory().address == address);
-  first.reset();
   for (int64_t size = 1; size <= 10'000; size += 37) {
-    const BufferRef buffer = Buffer::Reserve(allocator, size);
-    REQUIRE_OK(buffer->Materialize());
+    const BufferRef buffer = take(size);
     static_cast<char*>(buffer->memory().address)[size - 1] = 1;
     REQUIRE(reinterpret_cast<uintptr_t>(buffer->memory().address) % 64 == 0);
-    REQUIRE(allocator->in_use() + allocator->pooled() <= 11'000);
+    REQUIRE(budget->in_use() + allocator->pooled() <= 11'000);
   }
+  first = take(100);
+  allocator->Close();
+  first.reset();
+  CHECK(allocator->pooled() == 0);
 }
 
 TEST_CASE("a queue keeps each producer's order, and refuses pushes once closed") {
@@ -72,57 +79,62 @@ TEST_CASE("a queue keeps each producer's order, and refuses pushes once closed")
   CHECK(!queue.Push({0, 0}));
 }
 
-TEST_CASE("a hand-pumped stream runs jobs in order, suspending one that waits") {
+TEST_CASE("a hand-pumped stream runs jobs in order, and gives back those that have not started") {
   Pump pump;
-  Stream stream("test", HostExecutor(), pump.workers(), std::make_shared<Tracer>());
+  ThreadGroup threads(pump.queues());
+  Stream stream("test", HostExecutor(), threads, std::make_shared<Tracer>());
   bool open = false;
   std::string order;
-  const auto append = [&](char letter) {
-    return Published([&, letter](CommandQueue&) {
+  const auto append = [&](char letter) -> JobRef {
+    return std::make_shared<TestJob>([&, letter](Job&) {
       WaitUntil(&open, [&] { return open; });
       order += letter;
       return letter == 'a' ? absl::DataLossError("a failed") : absl::OkStatus();
     });
   };
   const std::vector<JobRef> jobs = {append('a'), append('b'), append('c'), append('d')};
-  jobs[2]->needs = {jobs[0]->event};
-  jobs[3]->follows = {jobs[0]->event};
+  jobs[2]->needs = {jobs[0]};
+  jobs[3]->follows = {jobs[0]};
   for (const JobRef& job : jobs) stream.Enqueue(job);
   CHECK(pump.Step());
   CHECK(!pump.Step());
 
-  jobs[1]->operation->Cancel(absl::CancelledError("no longer wanted"));
-  REQUIRE_ERROR(jobs[1]->event->status(), kCancelled, "no longer wanted");
+  CHECK(!Stream::Recall(*jobs[0]));
+  CHECK(Stream::Recall(*jobs[1]));
+  stream.Enqueue(jobs[1]);
   open = true;
   while (pump.Step()) {
   }
-  CHECK(order == "ad");
-  REQUIRE_ERROR(jobs[2]->operation->ended().status(), kDataLoss, "a failed");
+  CHECK(order == "adb");
+  REQUIRE_ERROR(jobs[2]->event->status(), kDataLoss, "a failed");
   CHECK(jobs[3]->event->succeeded());
 }
 
-TEST_CASE("stopping a stream cancels the running job and fails the rest") {
-  Stream stream("test", HostExecutor(), MakeThreadWorker, std::make_shared<Tracer>());
-  Event started;
-  JobRef running;
-  running = Published([&](CommandQueue&) {
-    started.Complete(absl::OkStatus());
-    const Cancellation& cancellation = running->operation->cancellation();
-    WaitUntil(&started, [&] { return cancellation.cancelled(); });
-    return cancellation.status();
+TEST_CASE("stopping a group of threads cancels the running job and fails the rest") {
+  ThreadGroup threads(MakeThreadQueue);
+  Stream stream("test", HostExecutor(), threads, std::make_shared<Tracer>());
+  std::atomic<bool> started = false;
+  const JobRef running = std::make_shared<TestJob>([&](Job& job) {
+    started = true;
+    Wake(&started);
+    return WaitUntilCancelled(job.cancellation);
   });
-  const JobRef queued = Published([](CommandQueue&) { return absl::OkStatus(); });
+  const auto idle_job = [] {
+    return std::make_shared<TestJob>([](Job&) { return absl::OkStatus(); });
+  };
+  const JobRef queued = idle_job();
   stream.Enqueue(running);
   stream.Enqueue(queued);
-  started.Wait(Event::Stage::kDone);
-  stream.Stop();
-  REQUIRE_ERROR(running->event->status(), kCancelled, "shutting down");
-  REQUIRE_ERROR(queued->event->status(), kCancelled, "shutting down");
+  WaitUntil(&started, [&] { return started.load(); });
+  threads.Stop();
 
-  JobRef late = Published([](CommandQueue&) { return absl::OkStatus(); });
-  const EventRef dropped = late->event;
-  stream.Enqueue(std::move(late));
-  REQUIRE_ERROR(dropped->status(), kUnavailable, "stopped before");
+  const JobRef late = idle_job();
+  stream.Enqueue(late);
+  for (const JobRef& job : {running, queued, late}) {
+    REQUIRE(job->event->done());
+    REQUIRE_ERROR(job->event->status(), kCancelled, "shutting down");
+  }
+  REQUIRE_ERROR(threads.Make("later")->Submit([] {}), kCancelled, "shutting down");
 }
 
 }  // namespace

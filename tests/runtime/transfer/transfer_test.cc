@@ -35,7 +35,9 @@ TEST_CASE("two consumers take each of a ring's items once") {
 TEST_CASE("a staged transfer stops between chunks when it is cancelled") {
   const std::shared_ptr<Executor> executor = Unwrap(MakeHostPlatform()->CreateExecutors(1))[0];
   const std::unique_ptr<CommandQueue> queue = Unwrap(executor->CreateQueue());
-  Stager stager(std::make_shared<Allocator>(executor, MemoryKind::kPinnedHost, 1000), 40,
+  Stager stager(std::make_shared<Allocator>(executor, MemoryKind::kPinnedHost,
+                                            std::make_shared<Budget>(1000)),
+                40,
                 /*forced=*/true);
   std::array<char, 100> device = {};
   Cancellation cancellation;

@@ -10,7 +10,9 @@ chorus_test(cuda_backend SOURCES backend_test.cc faults_test.cc
 if(CHORUS_CUDNN_INCLUDE)
   target_compile_definitions(cuda_backend_test PRIVATE CHORUS_HAS_CUDNN)
 endif()
-chorus_use_stand_in(cuda_results cuda_backend)
+chorus_test(cuda_executable SOURCES executable_test.cc
+            LIBS chorus::compile chorus::cuda cuda_stand_in)
+chorus_use_stand_in(cuda_results cuda_backend cuda_executable)
 
 if(CHORUS_DEMOS)
   set(gpu_check ${PROJECT_SOURCE_DIR}/scripts/gpu-check --build ${PROJECT_BINARY_DIR})

@@ -1,5 +1,8 @@
 // What the back end asks of the driver and the libraries, as the stand-in sees it.
 
+#include "chorus/runtime/compile/hlo_compiler.h"
+#include "chorus/runtime/cuda/cuda_platform.h"
+#include "chorus/runtime/device/compiler.h"
 #include "tests/cuda_stand_in/fixture.h"
 #include "tests/runtime/compile/cuda/host_comparison.h"
 #include "tests/runtime/compile/cuda/programs.h"
@@ -54,6 +57,13 @@ constexpr char kLayers[] = R"(HloModule layers
     end = (s32[], f32[16,32], f32[32,32]) while(start), condition=more, body=step
     ROOT y = f32[16,32] get-tuple-element(end), index=1
   })";
+
+TEST_CASE("a program asks for the alignment that its kernels assume") {
+  const FreshStandIn fresh;
+  const CompileTarget target = {Unwrap(MakeCudaPlatform()->CreateExecutors(1))};
+  const auto program = Unwrap(MakeHloCompiler({.cache_folder = ""})->Compile(kLayers, target));
+  CHECK(program->needs().alignment == 16);
+}
 
 TEST_CASE("ptxas accepts the generated PTX") {
   const int architecture = GENERATE(75, 80, 90);

@@ -1,0 +1,292 @@
+#include "chorus/actors/tracker/request_table.h"
+
+#include <absl/hash/hash.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "chorus/runtime/core/status.h"
+
+namespace chorus {
+namespace {
+
+void MergeTrace(Trace& whole, Trace& part, int64_t max_spans) {
+  const int64_t taken = std::min(std::ssize(part.spans), max_spans - std::ssize(whole.spans));
+  whole.dropped += part.dropped + std::ssize(part.spans) - taken;
+  std::move(part.spans.begin(), part.spans.begin() + taken, std::back_inserter(whole.spans));
+}
+
+}  // namespace
+
+RequestTable::RequestTable(Ledger& ledger, const RuntimeOptions& options,
+                           std::function<void(const Caller&)> on_end)
+    : ledger_(ledger),
+      pace_after_(options.pace_after_requests),
+      max_unfinished_(options.max_unfinished_requests),
+      on_end_(std::move(on_end)),
+      loads_(ledger.accounts.size()) {}
+
+Part* Request::UnfinishedOn(int replica) {
+  // Most requests that have many parts have them in the order of all the replicas.
+  const bool in_place = replica < std::ssize(parts) && parts[replica].replica == replica;
+  Part* const part = in_place ? &parts[replica] : std::ranges::find(parts, replica, &Part::replica);
+  return part != parts.end() && !part->completed ? part : nullptr;
+}
+
+void RequestTable::Start(std::unique_ptr<Request> started, ReplyWhen when) {
+  Request& request = *started;
+  if (request.parts.empty()) return Finish(request);
+  const Caller& caller = request.caller;
+  requests_.emplace(caller.request, std::move(started));
+  request.unfinished = static_cast<int>(request.parts.size());
+  controlled_ += caller.controlled ? 1 : 0;
+  if (request.program != nullptr && request.program->needs.collectives && request.parts.size() > 1)
+    Gate(request);
+
+  for (Part& part : request.parts) {
+    command::Command& command = *part.command;
+    command.request = caller.request;
+    command.client = caller.client;
+    command.priority = caller.priority;
+    for (const AllocationRef& buffer : part.kept) buffer->created = true;
+    part.independent = std::holds_alternative<command::Upload>(command.operation) ||
+                       std::holds_alternative<command::Zero>(command.operation);
+    Count(request, part, 1);
+    ledger_.accounts[part.replica].orders().orders.emplace_back(std::move(part.command));
+  }
+
+  if (when == ReplyWhen::kDone) return;
+  request.answer_despite_failure = true;
+  if (!Paced(request)) std::exchange(request.reply, nullptr)->Send(std::move(request.value));
+}
+
+void RequestTable::Count(const Request& request, const Part& part, int step) {
+  Load& load = loads_[part.replica];
+  if (request.caller.controlled) {
+    const auto entry = load.by_client.try_emplace(request.sender).first;
+    if ((entry->second += step) == 0) load.by_client.erase(entry);
+  }
+  const bool execution = request.program != nullptr;
+  const bool coupled = request.parts.size() > 1 && (execution || !request.receivers.empty());
+  const bool on_feeds = execution && request.program->uses_feeds();
+  load.commands += step;
+  load.executions += execution ? step : 0;
+  load.coupled += coupled ? step : 0;
+  load.obstacles += execution || coupled ? step : 0;
+  load.in_lockstep += part.in_lockstep ? step : 0;
+  load.on_feeds += on_feeds ? step : 0;
+  on_feeds_ += on_feeds ? step : 0;
+}
+
+// A replica that starts a collective is of no use to anyone until its peers arrive, and could even
+// be holding up what they wait for. So none starts before all can, which costs a round trip. That
+// is spared when they have nothing to do but the same team's earlier collectives.
+void RequestTable::Gate(Request& request) {
+  uint64_t team = 0;
+  for (const Part& part : request.parts) team = absl::HashOf(team, part.replica);
+  bool needed = false;
+  for (Part& part : request.parts) {
+    Load& load = loads_[part.replica];
+    if (load.in_lockstep == 0) load.team = team;
+    part.in_lockstep = load.team == team;
+    needed |= load.obstacles > (part.in_lockstep ? load.in_lockstep : 0);
+  }
+  if (!needed) return;
+  for (Part& part : request.parts)
+    std::get<command::Launch>(part.command->operation).gated = part.unready = true;
+  request.unready = static_cast<int>(request.parts.size());
+  gated_.insert(request.caller.request);
+}
+
+bool RequestTable::Paced(const Request& request) const {
+  if (!request.caller.controlled) return false;
+  bool ahead = false;
+  for (const Part& part : request.parts) {
+    const Load& load = loads_[part.replica];
+    // Work that waits on a feed may need this very client to go on, so nothing is paced behind it.
+    if (load.on_feeds > 0 || (on_feeds_ > 0 && load.coupled > 0)) return false;
+    ahead |= load.commands > pace_after_ && load.by_client.at(request.sender) > pace_after_;
+  }
+  return ahead;
+}
+
+bool RequestTable::AtLimit(ClientId client, int replica) const {
+  const Load& load = loads_[replica];
+  if (load.commands < max_unfinished_) return false;
+  const auto count = load.by_client.find(client);
+  return count != load.by_client.end() && count->second >= max_unfinished_;
+}
+
+bool RequestTable::SomethingWillEnd(int replica) const {
+  const Load& load = loads_[replica];
+  if (load.on_feeds == 0) return load.commands > 0;
+  // What came after a program that may wait on a feed may be stuck behind it.
+  RequestId first = std::numeric_limits<RequestId>::max();
+  bool first_on_feeds = false;
+  for (const auto& [id, request] : requests_) {
+    const Part* const part = request->UnfinishedOn(replica);
+    if (part == nullptr) continue;
+    if (part->independent || request->aborted) return true;
+    if (id > first) continue;
+    first = id;
+    first_on_feeds = request->program != nullptr && request->program->uses_feeds();
+  }
+  return !first_on_feeds;
+}
+
+void RequestTable::OnReady(int replica, RequestId id) {
+  const auto found = requests_.find(id);
+  if (found == requests_.end()) return;
+  Request& request = *found->second;
+  Part* const part = request.UnfinishedOn(replica);
+  if (part == nullptr || !std::exchange(part->unready, false) || --request.unready > 0) return;
+  gated_.erase(id);
+  for (const Part& member : request.parts)
+    ledger_.accounts[member.replica].orders().orders.emplace_back(command::Proceed{id});
+}
+
+void RequestTable::OnCompletion(int replica, command::Completion& completion) {
+  const auto found = requests_.find(completion.request);
+  if (found == requests_.end()) return;
+  Request& request = *found->second;
+  Part* const part = request.UnfinishedOn(replica);
+  if (part == nullptr) return;
+  part->completed = true;
+  part->kept.clear();
+  Count(request, *part, -1);
+
+  if (completion.status.ok()) {
+    Gather(request, replica, completion.result);
+  } else if (!request.best_effort) {
+    // The first cause stands, but a device may have added whom its collective was waiting for.
+    if (request.status.ok() ||
+        absl::StartsWith(completion.status.message(), request.status.message())) {
+      request.status = completion.status;
+    }
+    Abort(request, completion.status);
+  }
+  if (--request.unfinished > 0) return;
+  controlled_ -= request.caller.controlled ? 1 : 0;
+  if (request.unready > 0) gated_.erase(completion.request);
+  Finish(request);
+  requests_.erase(found);
+}
+
+void RequestTable::Gather(Request& request, int replica, command::Result& result) {
+  ReplyValue& value = request.value;
+  if (const auto* given = std::get_if<std::shared_ptr<command::Payload>>(&result);
+      given && *given) {
+    command::Payload& payload = **given;
+    if (!request.receivers.empty()) {
+      for (const int receiver : request.receivers) {
+        ledger_.accounts[receiver].orders().orders.emplace_back(command::Proceed{
+            request.caller.request, *given, static_cast<int>(request.receivers.size())});
+      }
+    } else if (auto* lease = std::get_if<Lease>(&value)) {
+      ledger_.leases.Fill(
+          *std::ranges::lower_bound(lease->buffers, replica, {}, &ShapedBuffer::replica),
+          *payload.loan.value);
+    } else if (std::holds_alternative<HostBuffer>(value) && payload.bytes.size() == 1) {
+      value = std::move(payload.bytes[0]);
+    } else if (std::holds_alternative<Literal>(value)) {
+      value = std::move(payload.value);
+    }
+  } else if (const auto* shape = std::get_if<Shape>(&result)) {
+    if (std::holds_alternative<Shape>(value)) value = *shape;
+  } else if (const auto* figures = std::get_if<std::shared_ptr<ReplicaStatistics>>(&result);
+             figures && *figures) {
+    if (auto* statistics = std::get_if<Statistics>(&value)) {
+      ReplicaStatistics& entry = statistics->replicas[replica] = std::move(**figures);
+      entry.restarts = ledger_.accounts[replica].restarts;
+    }
+  } else if (auto* spans = std::get_if<std::shared_ptr<Trace>>(&result); spans && *spans) {
+    if (auto* trace = std::get_if<Trace>(&value)) MergeTrace(*trace, **spans, ledger_.max_spans);
+  }
+}
+
+void RequestTable::Finish(Request& request) {
+  request.lent.clear();
+  on_end_(request.caller);
+  if (request.reply == nullptr) return;
+  if (!request.status.ok() && !request.answer_despite_failure) {
+    for (const Handle handle : request.new_handles)
+      ledger_.handles.Remove(handle, HandleTable::Fate::kReleased);
+    request.value = Done();
+    return request.reply->Fail(request.status);
+  }
+  if (request.answer_with_memory) {
+    ShapedBuffer lent = std::move(std::get<Lease>(request.value).buffers[0]);
+    const std::span bytes(static_cast<std::byte*>(lent.leaves[0].address), lent.leaves[0].size);
+    request.value = HostBuffer(std::move(lent.owner), bytes, /*pinned=*/true);
+  }
+  request.reply->Send(std::move(request.value));
+}
+
+void RequestTable::Abort(Request& request, const absl::Status& cause, bool owner_ended) {
+  if (std::exchange(request.aborted, true)) return;
+  for (const Part& part : request.parts) {
+    if (part.completed) continue;
+    ledger_.accounts[part.replica].orders().orders.emplace_back(
+        command::Abort{request.caller.request, cause, request.caller.client, owner_ended});
+  }
+}
+
+// In this order, work behind a stopped request does not start in its place.
+std::vector<RequestId> RequestTable::NewestFirst(absl::FunctionRef<bool(Request&)> chosen) const {
+  std::vector<RequestId> ids;
+  for (const auto& [id, request] : requests_) {
+    if (chosen(*request)) ids.push_back(id);
+  }
+  std::ranges::sort(ids, std::greater());
+  return ids;
+}
+
+void RequestTable::Stop(const Selector& selector, const absl::Status& cause, bool owner_ended) {
+  if (selector.kind == Selector::kRequest) {
+    if (const auto found = requests_.find(selector.id); found != requests_.end())
+      Abort(*found->second, absl::Status(cause.code(), Cat(cause.message(), DescribeGate())));
+    return;
+  }
+  for (const RequestId id : NewestFirst([&](const Request& request) {
+         return selector.Matches(request.caller) &&
+                (request.caller.controlled || selector.kind == Selector::kAll);
+       })) {
+    Abort(*requests_.at(id), cause, owner_ended);
+  }
+}
+
+std::string RequestTable::DescribeGate() const {
+  if (gated_.empty()) return {};
+  const Request& first = *requests_.at(*gated_.begin());
+  if (first.unready == std::ssize(first.parts)) return {};
+  std::vector<int> late;
+  for (const Part& part : first.parts) {
+    if (part.unready) late.push_back(part.replica);
+  }
+  return Cat(": ", first.program->signature.name, " is waiting for replica",
+             late.size() > 1 ? "s " : " ", absl::StrJoin(late, ", "));
+}
+
+void RequestTable::StopOn(int replica, const absl::Status& cause) {
+  for (const RequestId id :
+       NewestFirst([&](Request& request) { return request.UnfinishedOn(replica); }))
+    Abort(*requests_.at(id), cause);
+}
+
+void RequestTable::FailOn(int replica, const absl::Status& cause) {
+  for (const RequestId id :
+       NewestFirst([&](Request& request) { return request.UnfinishedOn(replica); })) {
+    command::Completion failure = {id, cause};
+    OnCompletion(replica, failure);
+  }
+}
+
+void RequestTable::Reassign(ClientId from, ClientId to) {
+  for (auto& [id, request] : requests_) {
+    if (request->caller.client == from) request->caller.client = to;
+  }
+}
+
+}  // namespace chorus

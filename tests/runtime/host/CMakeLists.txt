@@ -1,0 +1,1 @@
+chorus_test(host SOURCES machine_test.cc LIBS chorus::host)
