@@ -55,7 +55,9 @@ COMMANDS = {
     Path("actors/feeds/transfers.h"),
     Path("actors/cluster/protocol.h"),
 }
-CLOSURES = re.compile(r"\b(\w*function\w*|AnyInvocable|FunctionRef|packaged_task)\s*<|\(\*\w*\)\s*\(")
+CLOSURES = re.compile(
+    r"\b(\w*function\w*|AnyInvocable|FunctionRef|packaged_task)\s*<|\(\*\w*\)\s*\("
+)
 
 LOCKS = re.compile(
     r"\b(\w*mutex\w*|condition_variable\w*|lock_guard|unique_lock|scoped_lock|Mutex\w*|CondVar"
@@ -77,7 +79,7 @@ def route_to_machinery(path: Path) -> tuple[Path, ...]:
 def complaints(path: Path, layer: str) -> Iterator[str]:
     outsider = layer in ("actors", "messages") and not path.is_relative_to(DEVICE_ACTOR)
     if outsider and (route := route_to_machinery(path)):
-        yield f"{' -> '.join(map(str, route))}: only {DEVICE_ACTOR} may include a device's machinery"
+        yield f"{' -> '.join(map(str, route))}: only {DEVICE_ACTOR} may include this"
     for number, line in enumerate(path.read_text().splitlines(), 1):
         code = line.split("//")[0]
         if layer != "runtime/compile" and (lock := LOCKS.search(code)):

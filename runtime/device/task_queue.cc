@@ -73,7 +73,7 @@ class ThreadQueue final : public TaskQueue {
   absl::Status Start() {
     if (!ClaimStart()) return absl::OkStatus();
     absl::StatusOr<std::thread> thread = StartThread(name_, [inbox = inbox_] { Serve(*inbox); });
-    if (thread.ok()) thread_ = *std::move(thread);
+    if (thread.ok()) thread_.swap(*thread);
     phase_ = thread.ok() ? Phase::kStarted : Phase::kNew;
     return thread.status();
   }

@@ -16,8 +16,6 @@
 namespace chorus::testing {
 namespace {
 
-Literal Ints(int32_t value) { return Literal::Vector<int32_t>({value, value, value, value}); }
-
 absl::Status Increment(const KernelCall& call) {
   for (int32_t& element : call.outputs[0].as<int32_t>()) ++element;
   return absl::OkStatus();
@@ -64,7 +62,7 @@ TEST_CASE("a reset returns a device's memory, staging and threads, while the oth
   CHECK((before.staging_bytes > 0 && before.device_memory.bytes_in_use >= 2 << 20 &&
          ThreadsOf(1) == 5));
 
-  const Handle counter = rig.Must(Upload{.values = {Ints(0)}, .replica = 0});
+  const Handle counter = rig.Must(Upload{.values = {Repeat(0)}, .replica = 0});
   const Execute count = {.program = LoadIncrement(rig),
                          .arguments = {counter},
                          .replicas = {0},
@@ -88,19 +86,19 @@ TEST_CASE("a reset returns a device's memory, staging and threads, while the oth
             after.queued_jobs ==
         0);
   rig.gate().Open();
-  CHECK(rig.Get(counter) == Ints(100));
+  CHECK(rig.Get(counter) == Repeat(100));
   CHECK(rig.Get(kept, 0) == large);
-  CHECK(rig.Get(rig.Run(count.program, {rig.Put(Ints(1))}), 1) == Ints(2));
+  CHECK(rig.Get(rig.Run(count.program, {rig.Put(Repeat(1))}), 1) == Repeat(2));
 }
 
 TEST_CASE("a chain of updates is sent without waiting for any answer") {
   Rig rig({.kernels = {{"increment", Increment}}, .max_unfinished_requests = 8});
-  const Handle counter = rig.Must(Upload{.values = {Ints(0)}, .reply = ReplyWhen::kDone});
+  const Handle counter = rig.Must(Upload{.values = {Repeat(0)}, .reply = ReplyWhen::kDone});
   const Execute count = {.program = LoadIncrement(rig, /*brief=*/true),
                          .arguments = {counter},
                          .donations = {Donation::kUpdate}};
   for (int i = 0; i < 10'000; ++i) rig.client().Send(count);
-  CHECK(rig.Get(counter) == Ints(10'000));
+  CHECK(rig.Get(counter) == Repeat(10'000));
   CHECK(rig.Must(GetStatistics()).handles == 1);
   CHECK(rig.Memory().peak_bytes == 16);
 }
@@ -122,18 +120,18 @@ TEST_CASE("memory that is registered as read-only is never written") {
   std::array<int32_t, 4> memory = {1, 1, 1, 1};
   const Register registration = {
       {{.shape = Quad(), .leaves = {{memory.data(), 16}}, .read_only = true}}};
-  CHECK(rig.Get(rig.Run(LoadIncrement(rig), {rig.Must(registration)})) == Ints(2));
+  CHECK(rig.Get(rig.Run(LoadIncrement(rig), {rig.Must(registration)})) == Repeat(2));
   const Handle written = rig.Must(registration);
   CHECK(rig.Must(Resolve{written}).buffers[0].read_only);
-  rig.Must(WriteBytes{{written}, Ints(3).buffer()});
-  CHECK(rig.Get(written) == Ints(3));
+  rig.Must(WriteBytes{{written}, Repeat(3).buffer()});
+  CHECK(rig.Get(written) == Repeat(3));
   FirstOf(rig.Must(Resolve{.handle = rig.Must(registration), .for_writing = true})) = 4;
   CHECK(memory == std::array{1, 1, 1, 1});
 }
 
 TEST_CASE("a lease for reading never changes, and one for writing stays with its handle") {
   Rig rig({.kernels = {{"increment", Increment}}});
-  const Handle handle = rig.Put(Ints(1));
+  const Handle handle = rig.Put(Repeat(1));
   const Lease earlier = rig.Must(Resolve{handle});
   const Lease writer = rig.Must(Resolve{.handle = handle, .for_writing = true});
   FirstOf(writer) = 2;
@@ -141,7 +139,7 @@ TEST_CASE("a lease for reading never changes, and one for writing stays with its
   const Handle split = rig.Must(SplitByReplica{handle}).handles[0];
   rig.Must(Await{{split}});
 
-  rig.Must(WriteBytes{{handle}, Ints(5).buffer()});
+  rig.Must(WriteBytes{{handle}, Repeat(5).buffer()});
   rig.Must(Execute{.program = LoadIncrement(rig),
                    .arguments = {handle},
                    .reply = ReplyWhen::kDone,
@@ -211,7 +209,7 @@ TEST_CASE("work that cannot have a thread fails with the cause, and the next is 
   if (!kCanLimitAddressSpace) return;
   Rig rig({.kernels = {{"increment", Increment}}});
   const Execute count = {.program = LoadIncrement(rig),
-                         .arguments = {rig.Put(Ints(0))},
+                         .arguments = {rig.Put(Repeat(0))},
                          .keep_arguments = true,
                          .reply = ReplyWhen::kDone};
   {
@@ -219,7 +217,7 @@ TEST_CASE("work that cannot have a thread fails with the cause, and the next is 
     REQUIRE_ERROR(rig.Call(LoadProgram{"copy"}), kResourceExhausted, "thread");
     REQUIRE_ERROR(rig.Call(count), kResourceExhausted, "thread");
   }
-  CHECK(rig.Get(rig.Must(count).handles[0]) == Ints(1));
+  CHECK(rig.Get(rig.Must(count).handles[0]) == Repeat(1));
   REQUIRE_OK(rig.Call(LoadProgram{"copy"}));
 }
 

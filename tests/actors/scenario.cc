@@ -43,10 +43,6 @@ bool Touches(const std::vector<int>& replicas, int replica) {
 
 }  // namespace
 
-Literal Repeat(int32_t number) {
-  return Literal::Vector<int32_t>({number, number, number, number});
-}
-
 Scenario::Scenario(unsigned seed, const std::string& platform,
                    std::function<void(std::mt19937&)> break_device)
     : random_(seed),

@@ -16,10 +16,8 @@
 
 namespace chorus::testing {
 
-/// s32[4] with one number throughout. Every value and item of a scenario is like that.
-Literal Repeat(int32_t number);
-
 /// One seed's worth of random clients, which send every kind of request while faults are injected.
+/// Every value and item is a Repeat().
 ///
 /// Each request is recorded with the errors that it may get. It starts with none; a fault adds its
 /// own to the requests that it can reach, and a failure passes from a request to those that use its

@@ -84,7 +84,7 @@ void Scenario::ExecuteOne(int who) {
   const std::vector<std::string> names = {
       "copy", "copy", "copy", "fill", "fill",      "pair",      "pair",   "sum",
       "sum",  "sum",  "echo", "echo", "sum-fails", "sum-skips", "throws", "endless"};
-  const std::string name = names[Below(faulty_ ? names.size() : names.size() - 4)];
+  const std::string& name = names[Below(faulty_ ? names.size() : names.size() - 4)];
   Value* const first = Pick(who);
   Value* const second = name == "pair" ? Pick(who) : first;
   if (first == nullptr || second == nullptr) return MakeValue(who);

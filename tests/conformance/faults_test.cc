@@ -6,9 +6,6 @@
 namespace chorus::testing {
 namespace {
 
-Literal Ints(int32_t value) { return Literal::Vector<int32_t>({value, value, value, value}); }
-Literal Block(int64_t bytes) { return Pattern(Shape::Of<uint8_t>({bytes})); }
-
 TEST_CASE("a bad execution is refused with what is wrong") {
   Rig rig;
   const ProgramId copy = rig.Load("copy");
@@ -35,7 +32,7 @@ TEST_CASE(
   const ProgramId copy = rig.Load("copy");
   const Control control = {by_deadline ? absl::Milliseconds(5) : absl::InfiniteDuration(), ticket};
   const Handle endless = rig.Must(Execute{.program = rig.Load("endless"),
-                                          .arguments = {rig.Put(Ints(1))},
+                                          .arguments = {rig.Put(Repeat(1))},
                                           .control = control})
                              .handles[0];
   const Handle dependent = rig.Run(copy, {endless});
@@ -47,12 +44,12 @@ TEST_CASE(
   CHECK(rig.Call(Await{{endless}}).status().code() == code);
   rig.Must(Release{{endless, dependent}});
   rig.AwaitNothingInUse();
-  CHECK(rig.Get(rig.Run(copy, {rig.Put(Ints(2))}), 1) == Ints(2));
+  CHECK(rig.Get(rig.Run(copy, {rig.Put(Repeat(2))}), 1) == Repeat(2));
 }
 
 TEST_CASE("a request that is stuck behind other work still meets its deadline") {
   Rig rig;
-  const Handle held = rig.Run(rig.LoadGated(Quad()), {rig.Put(Ints(1))});
+  const Handle held = rig.Run(rig.LoadGated(Quad()), {rig.Put(Repeat(1))});
   const Control soon = {absl::Milliseconds(2)};
   REQUIRE_ERROR(rig.Call(Execute{.program = rig.Load("copy"),
                                  .arguments = {held},
@@ -66,12 +63,12 @@ TEST_CASE("a request that is stuck behind other work still meets its deadline") 
   CHECK(rig.Must(GetStatistics()).handles == 1);
   CHECK(rig.Memory().bytes_in_use == 16);
   rig.gate().Open();
-  CHECK(rig.Get(held) == Ints(1));
+  CHECK(rig.Get(held) == Repeat(1));
 }
 
 TEST_CASE("a cancel without a ticket stops the sender's requests alone") {
   Rig rig;
-  const Handle held = rig.Run(rig.LoadGated(Quad()), {rig.Put(Ints(1))});
+  const Handle held = rig.Run(rig.LoadGated(Quad()), {rig.Put(Repeat(1))});
   Client other(rig.runtime());
   const Future<Literal> download = other.Send(Download{held});
   const Future<Items> dequeue = other.SendToOutfeed(0, Dequeue());
@@ -79,12 +76,12 @@ TEST_CASE("a cancel without a ticket stops the sender's requests alone") {
   REQUIRE_ERROR(download.Get(), kCancelled, "cancelled");
   REQUIRE_ERROR(dequeue.Get(), kCancelled, "cancelled");
   rig.gate().Open();
-  CHECK(rig.Get(held) == Ints(1));
+  CHECK(rig.Get(held) == Repeat(1));
 }
 
 TEST_CASE("a replica that fails, leaves or is late does not leave its peers waiting") {
   Rig rig({.replicas = 3});
-  const Handle value = rig.Must(Upload{{Ints(1), Ints(2), Ints(3)}});
+  const Handle value = rig.Must(Upload{{Repeat(1), Repeat(2), Repeat(3)}});
   const auto run = [&](const char* program, Control control = {}) {
     return rig.Call(Execute{.program = rig.Load(program),
                             .arguments = {value},
@@ -103,7 +100,7 @@ TEST_CASE("a replica that fails, leaves or is late does not leave its peers wait
                 .empty());
   REQUIRE_ERROR(timed_out, kDeadlineExceeded, "all-reduce is waiting for replica 1");
   rig.Must(Cancel());
-  CHECK(rig.Get(Unwrap(run("sum")).handles[0], 2) == Ints(6));
+  CHECK(rig.Get(Unwrap(run("sum")).handles[0], 2) == Repeat(6));
 }
 
 TEST_CASE("many clients' collectives, on more replicas than cores, do not deadlock") {
@@ -117,10 +114,10 @@ TEST_CASE("many clients' collectives, on more replicas than cores, do not deadlo
     threads.emplace_back([&, id] {
       Client client(rig.runtime());
       for (int round = 0; round < 5; ++round) {
-        const Handle value = client.Call(Upload{{Ints(id + round)}}).value_or(Handle());
+        const Handle value = client.Call(Upload{{Repeat(id + round)}}).value_or(Handle());
         const Handles results = client.Call(Execute{sum, {value}}).value_or(Handles{{Handle()}});
         right += client.Call(Download{results.handles[0], id}).value_or(Literal()) ==
-                         Ints(kReplicas * (id + round))
+                         Repeat(kReplicas * (id + round))
                      ? 1
                      : 0;
       }
@@ -142,16 +139,16 @@ TEST_CASE("a kernel that throws fails only its own execution", "[local]") {
   const Program throws = rig.Must(LoadKernel{
       .name = "throws", .result = Quad(), .config = "oops", .brief = GENERATE(false, true)});
   const Handle failed = rig.Run(throws.id, {});
-  const Handle fine = rig.Run(rig.Load("copy"), {rig.Put(Ints(1))});
+  const Handle fine = rig.Run(rig.Load("copy"), {rig.Put(Repeat(1))});
   REQUIRE_ERROR(rig.Call(Download{failed}), kInternal, "kernel 'throws' threw an exception: oops");
-  CHECK(rig.Get(fine) == Ints(1));
+  CHECK(rig.Get(fine) == Repeat(1));
 }
 
 TEST_CASE("a device that is reset reports its loss, and the others go on") {
   Rig rig({.replicas = 2});
-  const Handle old = rig.Put(Ints(1));
+  const Handle old = rig.Put(Repeat(1));
   const ProgramId sum = rig.Load("sum");
-  const Handle running = rig.Run(rig.LoadGated(Quad()), {rig.Put(Ints(2))});
+  const Handle running = rig.Run(rig.LoadGated(Quad()), {rig.Put(Repeat(2))});
   const Future<Literal> parked = rig.client().Send(Download{running, 1});
   const Future<Items> reader = rig.Out(Dequeue(), 1);
   REQUIRE_OK(rig.Out(Discard(), 1).Get());  // Answered once the reader is waiting.
@@ -161,8 +158,8 @@ TEST_CASE("a device that is reset reports its loss, and the others go on") {
   REQUIRE_ERROR(reader.Get(), kUnavailable, "device of replica 1");
   REQUIRE_ERROR(rig.Call(Download{old, 1}), kUnavailable, "was lost");
   REQUIRE_ERROR(rig.Call(Execute{sum, {old}}), kUnavailable, "was lost");
-  CHECK(rig.Get(old, 0) == Ints(1));
-  CHECK(rig.Get(rig.Run(sum, {rig.Put(Ints(3))}), 1) == Ints(6));
+  CHECK(rig.Get(old, 0) == Repeat(1));
+  CHECK(rig.Get(rig.Run(sum, {rig.Put(Repeat(3))}), 1) == Repeat(6));
   CHECK(rig.Must(GetStatistics()).replicas[1].restarts == 1);
   REQUIRE_ERROR(rig.Call(ResetDevice{2}), kInvalidArgument, "no replica 2");
 }
@@ -170,7 +167,7 @@ TEST_CASE("a device that is reset reports its loss, and the others go on") {
 TEST_CASE("a reader that is between two requests when its stream is lost hears of the loss") {
   Rig rig;
   const Future<Handles> run = rig.StartEcho(Quad());
-  REQUIRE_OK(rig.In(Enqueue{{Ints(1), Ints(2)}}).Get());
+  REQUIRE_OK(rig.In(Enqueue{{Repeat(1), Repeat(2)}}).Get());
   if (GENERATE(true, false)) {
     rig.In(Close());
     REQUIRE_OK(run.Get());
@@ -179,34 +176,34 @@ TEST_CASE("a reader that is between two requests when its stream is lost hears o
   rig.Must(ResetDevice{0});
   REQUIRE_ERROR(rig.Out(Dequeue()).Get(), kUnavailable, "was reset");
   rig.StartEcho(Quad());
-  rig.In(Enqueue{{Ints(3)}});
-  CHECK(Unwrap(rig.Out(Dequeue()).Get()).items == std::vector{Ints(3)});
+  rig.In(Enqueue{{Repeat(3)}});
+  CHECK(Unwrap(rig.Out(Dequeue()).Get()).items == std::vector{Repeat(3)});
 }
 
 TEST_CASE("a client that dies has its work cancelled and its feeds released") {
   Rig rig;
   auto visitor = std::make_unique<Client>(rig.runtime());
   const Future<Items> reader = visitor->SendToOutfeed(0, Dequeue());
-  const Handle value = Unwrap(visitor->Call(Upload{{Ints(1)}}));
+  const Handle value = Unwrap(visitor->Call(Upload{{Repeat(1)}}));
   REQUIRE_OK(visitor->Call(Execute{rig.Load("endless"), {value}}));
   visitor.reset();
   CHECK(!reader.Get().ok());
   rig.AwaitNothingInUse();
-  rig.In(Enqueue{{Ints(2)}});
+  rig.In(Enqueue{{Repeat(2)}});
   rig.Run(rig.Load("relay"), {});
-  CHECK(Unwrap(rig.Out(Dequeue()).Get()).items == std::vector{Ints(2)});
+  CHECK(Unwrap(rig.Out(Dequeue()).Get()).items == std::vector{Repeat(2)});
 }
 
 TEST_CASE("out of memory says what holds it, and leaves donations intact") {
   Rig rig({.replicas = 2, .memory_limit = 1000});
-  const Handle a = rig.Put(Ints(1));
+  const Handle a = rig.Put(Repeat(1));
   rig.Must(Upload{.values = {Block(980)}, .replica = 1, .tag = "hog"});
   const absl::Status refusal = rig.Call(Execute{rig.Load("pair"), {a, a}}).status();
   for (const char* part : {"memory on replica 1", "needs at least 16 bytes", "996 in use",
                            "limit of 1000", "980 bytes in handle", "'hog', u8[980]"}) {
     REQUIRE_ERROR(refusal, kResourceExhausted, part);
   }
-  CHECK(rig.Get(a, 1) == Ints(1));
+  CHECK(rig.Get(a, 1) == Repeat(1));
   CHECK(rig.Memory(0).bytes_in_use == 16);
 }
 
@@ -223,11 +220,11 @@ TEST_CASE("a request that is short of memory waits for pending frees") {
 TEST_CASE("queued executions share their temporary memory") {
   Rig rig({.memory_limit = 2000, .reclaim_timeout = absl::ZeroDuration()});
   const ProgramId copy = rig.Load("copy");
-  Handle value = rig.Run(rig.LoadGated(Quad()), {rig.Put(Ints(1))});
+  Handle value = rig.Run(rig.LoadGated(Quad()), {rig.Put(Repeat(1))});
   for (int i = 0; i < 10; ++i) value = rig.Run(copy, {value});
   CHECK(rig.Memory().bytes_in_use == 1024 + 11 * 16);
   rig.gate().Open();
-  CHECK(rig.Get(value) == Ints(1));
+  CHECK(rig.Get(value) == Repeat(1));
   rig.Must(Await{{value}});
   CHECK(rig.Memory().bytes_in_use == 11 * 16);
 }
@@ -237,40 +234,40 @@ TEST_CASE("memory that endless or feed-bound work holds is not waited for") {
   Rig rig({.memory_limit = 20,
            .reclaim_timeout = on_feed ? absl::InfiniteDuration() : absl::Milliseconds(2)});
   rig.Must(Release{{on_feed ? rig.Run(rig.Load("relay"), {})
-                            : rig.Run(rig.Load("endless"), {rig.Put(Ints(1))})}});
-  REQUIRE_ERROR(rig.Call(Upload{{Ints(2)}}), kResourceExhausted, "16 in use");
+                            : rig.Run(rig.Load("endless"), {rig.Put(Repeat(1))})}});
+  REQUIRE_ERROR(rig.Call(Upload{{Repeat(2)}}), kResourceExhausted, "16 in use");
 }
 
 TEST_CASE("a client is paced, and refused if it ignores that") {
   Rig rig({.pace_after_requests = 2, .max_unfinished_requests = 4});
   const ProgramId copy = rig.Load("copy");
   const Handle held = rig.Run(rig.LoadGated(Quad()),
-                              {rig.Must(Upload{.values = {Ints(1)}, .reply = ReplyWhen::kDone})});
+                              {rig.Must(Upload{.values = {Repeat(1)}, .reply = ReplyWhen::kDone})});
   rig.Run(copy, {held});
   const std::vector paced = {rig.client().Send(Execute{copy, {held}}),
                              rig.client().Send(Execute{copy, {held}})};
   REQUIRE_ERROR(rig.Call(Execute{copy, {held}}), kResourceExhausted, "max_unfinished_requests");
   CHECK(!paced[0].ready());
   rig.gate().Open();
-  CHECK(rig.Get(Unwrap(paced[1].Get()).handles[0]) == Ints(1));
+  CHECK(rig.Get(Unwrap(paced[1].Get()).handles[0]) == Repeat(1));
 }
 
 TEST_CASE("shutdown drains or cancels, and answers everything") {
   Rig rig;
   const bool drain = GENERATE(false, true);
-  const Handle held = rig.Run(rig.LoadGated(Quad()), {rig.Put(Ints(1))});
+  const Handle held = rig.Run(rig.LoadGated(Quad()), {rig.Put(Repeat(1))});
   const Future<Literal> download = rig.client().Send(Download{held});
   const Future<Handles> echo = rig.StartEcho(Quad());
-  REQUIRE_OK(rig.In(Enqueue{{Ints(2)}}).Get());
+  REQUIRE_OK(rig.In(Enqueue{{Repeat(2)}}).Get());
   const Future<Items> item = rig.Out(Dequeue());
   const Future<Done> shutdown =
       rig.client().Send(Shutdown{drain ? absl::InfiniteDuration() : absl::ZeroDuration()});
-  REQUIRE_ERROR(rig.Call(Upload{{Ints(3)}}), kUnavailable, "shut down");
+  REQUIRE_ERROR(rig.Call(Upload{{Repeat(3)}}), kUnavailable, "shut down");
   if (drain) rig.gate().Open();
   REQUIRE_OK(shutdown.Get());
   if (drain) {
-    CHECK(Unwrap(download.Get()) == Ints(1));
-    CHECK(Unwrap(item.Get()).items == std::vector{Ints(2)});
+    CHECK(Unwrap(download.Get()) == Repeat(1));
+    CHECK(Unwrap(item.Get()).items == std::vector{Repeat(2)});
     REQUIRE_OK(echo.Get());
   } else {
     for (const absl::Status& status :

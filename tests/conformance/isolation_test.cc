@@ -9,12 +9,9 @@
 namespace chorus::testing {
 namespace {
 
-Literal Ints(int32_t value) { return Literal::Vector<int32_t>({value, value, value, value}); }
-Literal Block(int64_t bytes) { return Pattern(Shape::Of<uint8_t>({bytes})); }
-
 // Keeps `replica` busy until the rig's gate opens.
 void Stall(Rig& rig, int replica) {
-  const Handle value = rig.Must(Upload{.values = {Ints(0)}, .reply = ReplyWhen::kDone});
+  const Handle value = rig.Must(Upload{.values = {Repeat(0)}, .reply = ReplyWhen::kDone});
   rig.Must(Execute{.program = rig.LoadGated(Quad()), .arguments = {value}, .replicas = {replica}});
   rig.gate().AwaitArrivals(1);
 }
@@ -51,7 +48,7 @@ struct NotingRig {
 TEST_CASE("a replica that is stuck behind 300 requests holds up no work on the others") {
   Rig rig({.replicas = 4, .max_unfinished_requests = 400});
   const ProgramId copy = rig.Load("copy");
-  const Handle value = rig.Must(Upload{{Ints(0), Ints(1), Ints(2), Ints(3)}});
+  const Handle value = rig.Must(Upload{{Repeat(0), Repeat(1), Repeat(2), Repeat(3)}});
   Stall(rig, 0);
   const std::vector<int> where = GENERATE(std::vector{0}, std::vector<int>{});
   std::vector<Future<Handles>> queued;
@@ -63,7 +60,7 @@ TEST_CASE("a replica that is stuck behind 300 requests holds up no work on the o
   Client other(rig.runtime());
   const Execute step = {
       .program = rig.LoadIdentity(Quad()),
-      .arguments = {Unwrap(other.Call(Upload{.values = {Ints(7)}, .replica = 1}))},
+      .arguments = {Unwrap(other.Call(Upload{.values = {Repeat(7)}, .replica = 1}))},
       .replicas = {1},
       .donations = {Donation::kUpdate}};
   int completed = 0;
@@ -77,16 +74,16 @@ TEST_CASE("a replica that is stuck behind 300 requests holds up no work on the o
   CHECK(completed == 10'000);
   const Handles sum = Unwrap(
       other.Call(Execute{.program = rig.Load("sum"), .arguments = {value}, .replicas = {3, 1}}));
-  CHECK(Unwrap(other.Call(Download{sum.handles[0], 3})) == Ints(4));
+  CHECK(Unwrap(other.Call(Download{sum.handles[0], 3})) == Repeat(4));
   CHECK(!queued.back().ready());
 
   rig.gate().Open();
-  CHECK(rig.Get(Unwrap(queued.back().Get()).handles[0]) == Ints(0));
+  CHECK(rig.Get(Unwrap(queued.back().Get()).handles[0]) == Repeat(0));
 }
 
 TEST_CASE("a collective that waits for a stuck replica leaves the others free") {
   Rig rig({.replicas = 2});
-  const Handle value = rig.Put(Ints(1));
+  const Handle value = rig.Put(Repeat(1));
   const ProgramId copy = rig.Load("copy");
   Stall(rig, 0);
   const Handle sum = rig.Run(rig.Load("sum"), {value});
@@ -96,13 +93,13 @@ TEST_CASE("a collective that waits for a stuck replica leaves the others free") 
   REQUIRE_ERROR(rig.Call(Await{{sum}, {absl::Milliseconds(1)}}), kDeadlineExceeded,
                 "sum is waiting for replica 0");
   rig.gate().Open();
-  CHECK(rig.Get(sum, 1) == Ints(2));
+  CHECK(rig.Get(sum, 1) == Repeat(2));
 }
 
 TEST_CASE("a collective does not block the execution that its peer's argument is copied from") {
   Rig rig({.replicas = 2});
   const ProgramId copy = rig.Load("copy");
-  const Handle value = rig.Must(Upload{.values = {Ints(4)}, .replica = 0});
+  const Handle value = rig.Must(Upload{.values = {Repeat(4)}, .replica = 0});
   Stall(rig, 0);
   const Handle made =
       rig.Must(Execute{.program = copy, .arguments = {value}, .replicas = {0}}).handles[0];
@@ -112,7 +109,7 @@ TEST_CASE("a collective does not block the execution that its peer's argument is
   const Handles sum = Unwrap(urgent.Call(
       Execute{.program = rig.Load("sum"), .arguments = {argument}, .control = {.priority = 1}}));
   rig.gate().Open();
-  CHECK(rig.Get(sum.handles[0]) == Ints(8));
+  CHECK(rig.Get(sum.handles[0]) == Repeat(8));
 }
 
 TEST_CASE("a high-priority execution waits for at most the one that is running") {
@@ -142,7 +139,7 @@ TEST_CASE("clients take turns on a device, but executions that name no replicas 
 TEST_CASE("a client that floods is paced and refused alone, and only where it floods") {
   Rig rig({.replicas = 2, .pace_after_requests = 2, .max_unfinished_requests = 4});
   const Execute on_first = {
-      .program = rig.Load("copy"), .arguments = {rig.Put(Ints(1))}, .replicas = {0}};
+      .program = rig.Load("copy"), .arguments = {rig.Put(Repeat(1))}, .replicas = {0}};
   rig.Must(Await{on_first.arguments});
   Stall(rig, 0);
   for (int i = 0; i < 3; ++i) rig.client().Send(on_first);
@@ -158,8 +155,8 @@ TEST_CASE("a request that waits for memory holds up only what depends on it") {
   Rig rig({.replicas = 2, .memory_limit = 1000, .reclaim_timeout = absl::InfiniteDuration()});
   const Shape large = Block(800).shape();
   const ProgramId identity = rig.LoadIdentity(Quad());
-  const Handle small = rig.Put(Ints(1));
-  const Handle spare = rig.Put(Ints(2));
+  const Handle small = rig.Put(Repeat(1));
+  const Handle spare = rig.Put(Repeat(2));
   const ProgramId grow =
       rig.Must(LoadKernel{.name = "identity", .parameters = {Quad()}, .result = large}).id;
   const Handle hog = rig.Must(Upload{.values = {Block(800)}, .replica = 0});
@@ -171,9 +168,9 @@ TEST_CASE("a request that waits for memory holds up only what depends on it") {
   const Future<Done> dependent = rig.client().Send(Release{{small}});
 
   Client other(rig.runtime());
-  CHECK(Unwrap(other.Call(Download{small})) == Ints(1));
+  CHECK(Unwrap(other.Call(Download{small})) == Repeat(1));
   CHECK(Unwrap(other.Call(GetStatistics())).unfinished_requests >= 2);
-  REQUIRE_OK(other.Call(Upload{{Ints(3)}}));
+  REQUIRE_OK(other.Call(Upload{{Repeat(3)}}));
   // So do its own client's requests, where they have nothing to do with it.
   rig.Must(Execute{.program = identity,
                    .arguments = {spare},
@@ -205,9 +202,9 @@ TEST_CASE("work that is stopped behind a stalled feed leaves at once") {
   const Statistics statistics = rig.Must(GetStatistics());
   CHECK((statistics.unfinished_requests == 1 && statistics.replicas[0].queued_jobs == 1));
   CHECK(rig.Memory().bytes_in_use == 16);
-  rig.In(Enqueue{{Ints(1)}});
-  CHECK(rig.Get(stalled) == Ints(1));
-  CHECK(Unwrap(rig.Out(Dequeue()).Get()).items == std::vector{Ints(1)});
+  rig.In(Enqueue{{Repeat(1)}});
+  CHECK(rig.Get(stalled) == Repeat(1));
+  CHECK(Unwrap(rig.Out(Dequeue()).Get()).items == std::vector{Repeat(1)});
 }
 
 TEST_CASE("the ends that an outfeed holds have a limit") {
@@ -237,14 +234,14 @@ TEST_CASE("what a stopped run leaves in its feeds reaches no other client") {
       .program = rig.LoadIdentity(Quad()), .infeed_parameters = {0}, .outfeed_results = {0}};
   const std::string ending =
       GENERATE("is destroyed", "cancels", "cancels, with a producer of its own");
-  const std::vector<Literal> items = {Ints(1), Ints(2), Ints(3)};
+  const std::vector<Literal> items = {Repeat(1), Repeat(2), Repeat(3)};
   for (int round = 0; round < 10; ++round) {
     auto owner = std::make_unique<Client>(rig.runtime());
     Client producer(rig.runtime());
     REQUIRE_OK(owner->Call(run));
     Client& source = ending.ends_with("own") ? producer : *owner;
-    REQUIRE_OK(source.SendToInfeed(0, Enqueue{std::vector(12, Ints(-1))}).Get());
-    source.SendToInfeed(0, Enqueue{std::vector(400, Ints(-1))});
+    REQUIRE_OK(source.SendToInfeed(0, Enqueue{std::vector(12, Repeat(-1))}).Get());
+    source.SendToInfeed(0, Enqueue{std::vector(400, Repeat(-1))});
     ending == "is destroyed" ? owner.reset() : static_cast<void>(Unwrap(owner->Call(Cancel())));
     CHECK(Echo(rig.client(), run, items) == items);
   }
@@ -254,14 +251,14 @@ TEST_CASE("what a stopped run leaves in its feeds reaches no other client") {
 TEST_CASE("the owner of a stopped run goes on where it stopped") {
   Rig rig({.feed_items = 2});
   const Future<Handles> first = rig.StartEcho(Quad());
-  REQUIRE_OK(rig.In(Enqueue{{Ints(1), Ints(2), Ints(3), Ints(4), Ints(5)}}).Get());
+  REQUIRE_OK(rig.In(Enqueue{{Repeat(1), Repeat(2), Repeat(3), Repeat(4), Repeat(5)}}).Get());
   rig.Must(Cancel());
   REQUIRE_ERROR(first.Get(), kCancelled, "cancelled");
-  CHECK(Unwrap(rig.Out(Dequeue{.max_items = 9}).Get()).items.at(0) == Ints(1));
+  CHECK(Unwrap(rig.Out(Dequeue{.max_items = 9}).Get()).items.at(0) == Repeat(1));
   REQUIRE_OK(rig.Out(Discard()).Get());
   const RunOverFeeds run = {
       .program = rig.LoadIdentity(Quad()), .infeed_parameters = {0}, .outfeed_results = {0}};
-  CHECK(Echo(rig.client(), run, {Ints(6)}) == std::vector{Ints(4), Ints(5), Ints(6)});
+  CHECK(Echo(rig.client(), run, {Repeat(6)}) == std::vector{Repeat(4), Repeat(5), Repeat(6)});
 }
 
 TEST_CASE("a cancelled run's end does not outlive a Discard") {
@@ -276,7 +273,7 @@ TEST_CASE("a cancelled run's end does not outlive a Discard") {
     REQUIRE_ERROR(stopped.Get(), kCancelled, "cancelled");
     rig.In(Discard());
     rig.Out(Discard());
-    REQUIRE(Echo(rig.client(), run, {Ints(round)}) == std::vector{Ints(round)});
+    REQUIRE(Echo(rig.client(), run, {Repeat(round)}) == std::vector{Repeat(round)});
   }
 }
 
@@ -285,9 +282,9 @@ TEST_CASE("a producer that cannot finish its stream fails the run that reads it"
   const bool throws = GENERATE(true, false);
   try {
     Client producer(rig.runtime());
-    REQUIRE_OK(producer.SendToInfeed(0, Enqueue{{Ints(1)}}).Get());
+    REQUIRE_OK(producer.SendToInfeed(0, Enqueue{{Repeat(1)}}).Get());
     if (throws) throw std::logic_error("scripted");
-    producer.SendToInfeed(0, Enqueue{{Ints(2)}});
+    producer.SendToInfeed(0, Enqueue{{Repeat(2)}});
     producer.SendToInfeed(0, Close());
   } catch (const std::logic_error&) {
     REQUIRE(throws);

@@ -6,23 +6,22 @@
 namespace chorus::testing {
 namespace {
 
-Literal Ints(int32_t value) { return Literal::Vector<int32_t>({value, value, value, value}); }
-const Literal kFilled = Ints(0x07070707);
+const Literal kFilled = Repeat(0x07070707);
 
 TEST_CASE("an execution runs on the replicas that it names, which are ranked in that order") {
   Rig rig({.replicas = 4});
-  const Handle everywhere = rig.Must(Upload{{Ints(1), Ints(10), Ints(100), Ints(1000)}});
+  const Handle everywhere = rig.Must(Upload{{Repeat(1), Repeat(10), Repeat(100), Repeat(1000)}});
   const ProgramId sum = rig.Load("sum");
   const Handles pair =
       rig.Must(Execute{.program = sum, .arguments = {everywhere}, .replicas = {3, 1}});
   CHECK(pair.replicas == std::vector{3, 1});
-  CHECK(rig.Get(pair.handles[0], 1) == Ints(1010));
-  CHECK(rig.Get(pair.handles[0], 3) == Ints(1010));
+  CHECK(rig.Get(pair.handles[0], 1) == Repeat(1010));
+  CHECK(rig.Get(pair.handles[0], 3) == Repeat(1010));
   REQUIRE_ERROR(rig.Call(Download{pair.handles[0], 0}), kInvalidArgument, "no buffer on replica 0");
   CHECK(rig.Memory(0).bytes_in_use == 16);
 
   const Handles one = rig.Must(Execute{.program = sum, .arguments = {everywhere}, .replicas = {2}});
-  CHECK(rig.Get(one.handles[0], 2) == Ints(100));
+  CHECK(rig.Get(one.handles[0], 2) == Repeat(100));
   // The script fails at rank 1, which the error names by its replica.
   REQUIRE_ERROR(rig.Call(Execute{.program = rig.Load("sum-fails"),
                                  .arguments = {everywhere},
@@ -34,8 +33,8 @@ TEST_CASE("an execution runs on the replicas that it names, which are ranked in 
 TEST_CASE("a placement that cannot work is refused") {
   Rig rig({.replicas = 3});
   const ProgramId copy = rig.Load("copy");
-  const Handle value = rig.Must(Upload{.values = {Ints(2), Ints(0)}, .replicas = {2, 0}});
-  CHECK(rig.Get(value, 2) == Ints(2));
+  const Handle value = rig.Must(Upload{.values = {Repeat(2), Repeat(0)}, .replicas = {2, 0}});
+  CHECK(rig.Get(value, 2) == Repeat(2));
   const auto run = [&](ProgramId program, std::vector<int> replicas) {
     return rig.Call(
         Execute{.program = program, .arguments = {value}, .replicas = std::move(replicas)});
@@ -50,13 +49,13 @@ TEST_CASE("a placement that cannot work is refused") {
   const ProgramId for_two = rig.Load("sum-of-two");
   REQUIRE_ERROR(run(for_two, {}), kInvalidArgument, "is for 2 replicas, but the runtime has 3");
   REQUIRE_ERROR(run(for_two, {0}), kInvalidArgument, "but the request names 1");
-  CHECK(rig.Get(Unwrap(run(for_two, {2, 0})).handles[0], 0) == Ints(2));
+  CHECK(rig.Get(Unwrap(run(for_two, {2, 0})).handles[0], 0) == Repeat(2));
   REQUIRE_ERROR(Rig().Call(LoadProgram{"sum-of-two"}), kInvalidArgument, "but the runtime has 1");
 }
 
 TEST_CASE("the least busy replica that has the arguments is chosen, and the answer says which") {
   Rig rig({.replicas = 4});
-  const Handle value = rig.Must(Upload{.values = {Ints(5)}, .replicas = {1, 2, 3}});
+  const Handle value = rig.Must(Upload{.values = {Repeat(5)}, .replicas = {1, 2, 3}});
   const Execute held = {.program = rig.LoadGated(Quad()),
                         .arguments = {value},
                         .keep_arguments = true,
@@ -75,13 +74,14 @@ TEST_CASE("the least busy replica that has the arguments is chosen, and the answ
 
   rig.gate().Open();
   for (const Handles& answer : answers)
-    CHECK(rig.Get(answer.handles[0], answer.replicas[0]) == Ints(5));
-  CHECK(rig.Get(both.handles[0], 3) == Ints(10));
+    CHECK(rig.Get(answer.handles[0], answer.replicas[0]) == Repeat(5));
+  CHECK(rig.Get(both.handles[0], 3) == Repeat(10));
 }
 
 TEST_CASE("handles are split and joined by replica with no copy") {
   Rig rig({.replicas = 3});
-  const Handle whole = rig.Must(Upload{.values = {Ints(0), Ints(1), Ints(2)}, .tag = "weights"});
+  const Handle whole =
+      rig.Must(Upload{.values = {Repeat(0), Repeat(1), Repeat(2)}, .tag = "weights"});
   const Handles parts = rig.Must(SplitByReplica{whole});
   CHECK(parts.replicas == std::vector{0, 1, 2});
   const Handle ends = rig.Must(JoinByReplica{{parts.handles[2], parts.handles[0]}});
@@ -90,11 +90,11 @@ TEST_CASE("handles are split and joined by replica with no copy") {
   CHECK(rig.Memory(2).bytes_in_use == 16);
   CHECK(rig.Must(GetStatistics()).tags.at(0).handles == 5);
 
-  rig.Must(WriteBytes{{parts.handles[2], 2}, Ints(9).buffer()});
+  rig.Must(WriteBytes{{parts.handles[2], 2}, Repeat(9).buffer()});
   rig.Must(Release{{whole, parts.handles[0], parts.handles[1]}});
-  CHECK(rig.Get(ends, 0) == Ints(0));
-  CHECK(rig.Get(ends, 2) == Ints(2));
-  CHECK(rig.Get(parts.handles[2], 2) == Ints(9));
+  CHECK(rig.Get(ends, 0) == Repeat(0));
+  CHECK(rig.Get(ends, 2) == Repeat(2));
+  CHECK(rig.Get(parts.handles[2], 2) == Repeat(9));
   CHECK(rig.Memory(1).bytes_in_use == 0);
   REQUIRE_ERROR(rig.Call(JoinByReplica{
                     {ends, rig.Must(Upload{.values = {Literal::Scalar(1.0)}, .replica = 1})}}),
@@ -115,7 +115,8 @@ TEST_CASE("a whole value is copied to other replicas, after its writers and befo
   rig.Must(update);
   const Handle near = rig.Must(CopyValue{.source = source, .replicas = {0}});
   const Handle everywhere = rig.Must(CopyValue{source});
-  const Future<Done> overwritten = rig.client().Send(WriteBytes{{source, 2, 2}, Ints(0).buffer()});
+  const Future<Done> overwritten =
+      rig.client().Send(WriteBytes{{source, 2, 2}, Repeat(0).buffer()});
   rig.gate().Open();
   REQUIRE_OK(overwritten.Get());
   CHECK(rig.Get(near, 0) == value);
@@ -129,7 +130,7 @@ TEST_CASE("a whole value is copied to other replicas, after its writers and befo
 TEST_CASE("a copy carries the failure of its source") {
   Rig rig({.replicas = 2});
   const Handles failed = rig.Must(
-      Execute{.program = rig.Load("endless"), .arguments = {rig.Put(Ints(1))}, .replicas = {0}});
+      Execute{.program = rig.Load("endless"), .arguments = {rig.Put(Repeat(1))}, .replicas = {0}});
   Client other(rig.runtime());
   const Handle copy = Unwrap(other.Call(CopyValue{.source = failed.handles[0], .replicas = {1}}));
   rig.Must(Cancel());
@@ -139,8 +140,8 @@ TEST_CASE("a copy carries the failure of its source") {
 TEST_CASE("each argument is donated, kept or updated as asked") {
   Rig rig({.replicas = 2});
   const ProgramId pair = rig.Load("pair");  // (a, b) -> (filled a, b)
-  const Handle a = rig.Put(Ints(1));
-  const Handle b = rig.Put(Ints(2));
+  const Handle a = rig.Put(Repeat(1));
+  const Handle b = rig.Put(Repeat(2));
   const auto run = [&](std::vector<Donation> donations, Handle second) {
     return rig.Call(Execute{.program = pair,
                             .arguments = {a, second},
@@ -152,7 +153,7 @@ TEST_CASE("each argument is donated, kept or updated as asked") {
   REQUIRE_ERROR(run({kKeep, kUpdate}, b), kInvalidArgument,
                 "argument 1 of pair cannot be updated in place");
   CHECK(rig.Get(Unwrap(run({kKeep, kDonate}, b)).handles[0], 1) == kFilled);
-  CHECK(rig.Get(a, 1) == Ints(1));
+  CHECK(rig.Get(a, 1) == Repeat(1));
 
   const bool twice = GENERATE(true, false);
   const Handle shared = rig.Must(SplitByReplica{a}).handles[1];
@@ -160,8 +161,8 @@ TEST_CASE("each argument is donated, kept or updated as asked") {
   CHECK(updated.handles[0] == a);
   CHECK(rig.Get(updated.handles[1], 1) != kFilled);
   CHECK(rig.Get(a, 1) == kFilled);
-  CHECK(rig.Get(a, 0) == Ints(1));
-  CHECK(rig.Get(shared, 1) == Ints(1));
+  CHECK(rig.Get(a, 0) == Repeat(1));
+  CHECK(rig.Get(shared, 1) == Repeat(1));
   REQUIRE_OK(run({kDonate, kKeep}, b));
   REQUIRE_ERROR(rig.Call(Download{a}), kInvalidArgument, "was donated");
 }
@@ -169,8 +170,8 @@ TEST_CASE("each argument is donated, kept or updated as asked") {
 TEST_CASE("a stopped execution leaves its failure in what it updates, and uses up its donations") {
   Rig rig;
   const ProgramId endless = rig.Load("endless");
-  const Handle updated = rig.Put(Ints(1));
-  const Handle donated = rig.Put(Ints(1));
+  const Handle updated = rig.Put(Repeat(1));
+  const Handle donated = rig.Put(Repeat(1));
   rig.Must(Execute{.program = endless, .arguments = {updated}, .donations = {Donation::kUpdate}});
   const Future<Handles> stopped = rig.client().Send(
       Execute{.program = endless, .arguments = {donated}, .reply = ReplyWhen::kDone});
@@ -189,13 +190,13 @@ TEST_CASE("runs over feeds on different replicas are independent") {
     run.least_busy = true;
     CHECK(rig.Must(run).replicas == std::vector{replica});
   }
-  rig.In(Enqueue{{Ints(1)}}, 1);
+  rig.In(Enqueue{{Repeat(1)}}, 1);
   rig.In(Close(), 1);
-  CHECK(Unwrap(rig.Out(Dequeue(), 1).Get()).items == std::vector{Ints(1)});
+  CHECK(Unwrap(rig.Out(Dequeue(), 1).Get()).items == std::vector{Repeat(1)});
   REQUIRE_ERROR(rig.Out(Dequeue(), 1).Get(), kOutOfRange, "has ended");
   const Handles after = rig.Must(
-      Execute{.program = rig.Load("copy"), .arguments = {rig.Put(Ints(3))}, .replicas = {1}});
-  CHECK(rig.Get(after.handles[0], 1) == Ints(3));
+      Execute{.program = rig.Load("copy"), .arguments = {rig.Put(Repeat(3))}, .replicas = {1}});
+  CHECK(rig.Get(after.handles[0], 1) == Repeat(3));
 }
 
 }  // namespace

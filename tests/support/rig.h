@@ -96,6 +96,11 @@ class Rig {
 
 /// A literal with a pattern of values that depends on `seed`, valid for every type.
 Literal Pattern(const Shape& shape, int seed = 1);
+inline Literal Block(int64_t bytes) { return Pattern(Shape::Of<uint8_t>({bytes})); }
+/// s32[4] with one number throughout.
+inline Literal Repeat(int32_t number) {
+  return Literal::Vector<int32_t>({number, number, number, number});
+}
 HostBuffer Bytes(std::vector<uint8_t> values);
 std::vector<uint8_t> ToVector(const HostBuffer& buffer);
 
