@@ -5,6 +5,7 @@
 
 #include "chorus/actors/device/protocol.h"
 #include "chorus/actors/support/runtime_actor.h"
+#include "chorus/actors/support/scheduler.h"
 #include "chorus/runtime/core/status.h"
 
 namespace chorus {
@@ -90,6 +91,7 @@ class FeedActor final : public RuntimeActor {
   }
 
   void On(Wakeup& /*message*/) {
+    YieldBeforeSleeping();
     const bool rang = alarm_.Rang();
     alarm_.Set(feed_->Observe(alarm_.now()));
     Advance();

@@ -13,6 +13,7 @@
 #include <span>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 #include "chorus/runtime/core/thread.h"
 
@@ -27,6 +28,8 @@ constexpr absl::Duration kShortestTick = absl::Microseconds(50);
 constexpr int kQuietTicks = 5;
 // A worker with plenty of its own to do serves the shared queue this often.
 constexpr unsigned kTurnsPerSharedJob = 16;
+
+thread_local bool yield_wanted = false;
 
 enum class Watch : uint8_t { kOff, kWanted, kOn };
 enum class Rest : uint8_t { kAwake, kAsleep, kWatching };
@@ -133,6 +136,7 @@ class Policy : public caf::policy::work_stealing {
  private:
   Job* Next(Worker* self) {
     if (Job* job = Take(*self)) return job;
+    if (std::exchange(yield_wanted, false)) std::this_thread::yield();
     Job* job = Poll(*self);
     while (job == nullptr) job = Sleep(*self);
     // This worker may have been roused for a duty that it is now too busy for.
@@ -292,6 +296,8 @@ class ActorScheduler final : public Policy::Coordinator {
 };
 
 }  // namespace
+
+void YieldBeforeSleeping() { yield_wanted = true; }
 
 caf::actor_system::module* MakeScheduler(caf::actor_system& system, absl::Status* failure) {
   return new ActorScheduler(system, failure);

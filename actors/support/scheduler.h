@@ -22,4 +22,9 @@ namespace chorus {
 /// system is then fit only to be destroyed. With no `failure` it throws, as CAF's schedulers do.
 caf::actor_system::module* MakeScheduler(caf::actor_system& system, absl::Status* failure);
 
+/// For an actor that was woken by a thread which will soon have more for it. This thread may have
+/// taken that one's core, so it gives the core back once before it sleeps. The news then gathers,
+/// where each piece would otherwise cost a wake-up.
+void YieldBeforeSleeping();
+
 }  // namespace chorus
