@@ -88,7 +88,6 @@ void Device::Take(command::CommandPtr& taken) {
 void Device::Start(command::CommandPtr command) {
   auto owned = std::make_shared<Task>(std::move(command), config_, *resources_);
   Task& task = *owned;
-  tasks_.emplace(task.request, std::move(owned));
   // Even a command that cannot run is added, so that its outputs carry the failure.
   absl::Status status = Bind(task);
   if (status.ok() && config_.remote_tracker) status = CheckCommand(*task.bound, config_);
@@ -104,6 +103,8 @@ void Device::Start(command::CommandPtr command) {
     const auto& launch = std::get<command::Launch>(task.bound->command.operation);
     task.TellFeeds(RunAdmitted{task.request, task.client, launch.feeds.has_value()});
   }
+  if (idle() && Scheduler::TryRunAlone(owned, *resources_)) return Complete(task);
+  tasks_.emplace(task.request, std::move(owned));
   scheduler_.Add(task);
   // Running it now spares the next command of a chain from waiting for it.
   if (!task.brief || !disposals_.empty()) return;

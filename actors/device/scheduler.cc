@@ -33,6 +33,16 @@ Scheduler::~Scheduler() {
   inbox_->progressed.Drain([](const std::shared_ptr<ScheduledJob>& /*job*/) {});
 }
 
+bool Scheduler::TryRunAlone(const JobRef& shared, DeviceResources& device) {
+  ScheduledJob& job = Scheduled(shared);
+  if (!job.brief || !job.stream || job.held || job.gated || !job.needs.empty() ||
+      !job.follows.empty() || !device.stream(*job.stream).TryRunNow(shared)) {
+    return false;
+  }
+  job.state_ = State::kEnded;
+  return true;
+}
+
 void Scheduler::Add(ScheduledJob& job) {
   if (job.stream) {
     ClientState& client = clients_[job.client];

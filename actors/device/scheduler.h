@@ -82,6 +82,9 @@ class Scheduler {
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler();
 
+  /// For a device that has no other job. Runs a brief job to its end on this thread, unless it must
+  /// wait for something; it is then to be added as usual.
+  static bool TryRunAlone(const JobRef& job, DeviceResources& device);
   /// The caller keeps a job alive until it has ended.
   void Add(ScheduledJob& job);
   /// Adds a job that ends when someone else completes its event.
