@@ -9,11 +9,10 @@ namespace chorus::cluster {
 
 void FillDestination(TaskThread& copier, Literal value, const Literal& destination,
                      std::function<void(absl::StatusOr<Literal>)> done) {
-  constexpr int64_t kInlineBytes = 32 << 10;
   const absl::Status sound = value.Validate();
   absl::StatusOr<Literal> view = sound.ok() ? ViewFor(value.shape(), destination) : sound;
   if (!view.ok()) return done(std::move(view));
-  const bool small = value.shape().host_bytes() <= kInlineBytes;
+  const bool small = value.shape().host_bytes() <= kBriefBytes;
   const auto copy = [value = std::move(value), view = *std::move(view), done] {
     CopyLiteral(value, view);
     done(view);

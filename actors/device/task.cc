@@ -1,6 +1,7 @@
 #include "chorus/actors/device/task.h"
 
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/transfer/literals.h"
 
 namespace chorus {
 namespace {
@@ -83,7 +84,6 @@ Task::Task(command::CommandPtr taken, const DeviceConfig& config, DeviceResource
 }
 
 void Task::Classify() {
-  constexpr int64_t kBriefBytes = 32 << 10;
   std::optional<int64_t> bytes;
   if (stream != StreamKind::kCompute) {
     bytes = BytesMoved(*bound);

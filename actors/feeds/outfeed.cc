@@ -206,10 +206,9 @@ std::vector<Literal> Outfeed::Take(int64_t count, const std::optional<Shape>& sh
 }
 
 void Outfeed::Fill(Waiting request, Literal value) {
-  constexpr int64_t kInlineBytes = 32 << 10;
   absl::StatusOr<Literal> view = ViewFor(value.shape(), *request.destination);
   if (!view.ok()) return request.reply->Fail(view.status());
-  if (value.shape().host_bytes() <= kInlineBytes) {
+  if (value.shape().host_bytes() <= kBriefBytes) {
     CopyLiteral(value, *view);
     return request.reply->Send(*std::move(view));
   }

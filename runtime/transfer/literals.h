@@ -10,6 +10,9 @@
 
 namespace chorus {
 
+/// A copy of at most this many bytes takes microseconds, so an actor may make it itself.
+inline constexpr int64_t kBriefBytes = 32 << 10;
+
 /// The shape that `value` has on a device: `requested` if it fits that, or else its own.
 absl::StatusOr<Shape> DeviceShapeFor(const Literal& value, const std::optional<Shape>& requested);
 
