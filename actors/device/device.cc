@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "chorus/actors/support/recycling_allocator.h"
 #include "chorus/actors/support/replicas.h"
 #include "chorus/runtime/collective/session_slot.h"
 #include "chorus/runtime/core/status.h"
@@ -86,7 +87,7 @@ void Device::Take(command::CommandPtr& taken) {
 }
 
 void Device::Start(command::CommandPtr command) {
-  auto owned = std::make_shared<Task>(std::move(command), config_, *resources_);
+  auto owned = MakeRecycled<Task>(std::move(command), config_, *resources_);
   Task& task = *owned;
   // Even a command that cannot run is added, so that its outputs carry the failure.
   absl::Status status = Bind(task);

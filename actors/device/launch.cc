@@ -37,8 +37,8 @@ absl::Status Task::Launch(CommandQueue& queue, const command::Launch& launch) {
 absl::Status Task::RunProgram(ExecutionContext context) {
   CommandQueue& queue = *context.queue;
   CHORUS_RETURN_IF_ERROR(IssueCopies(bound->copies, queue));
-  CHORUS_ASSIGN_OR_RETURN(const MemoryList parameters, Materialize(bound->inputs));
-  CHORUS_ASSIGN_OR_RETURN(const MemoryList results, Materialize(bound->outputs));
+  CHORUS_ASSIGN_OR_RETURN(const MemoryList& parameters, Materialize(bound->inputs));
+  CHORUS_ASSIGN_OR_RETURN(const MemoryList& results, Materialize(bound->outputs));
   context.parameters = parameters;
   context.results = results;
   for (int kind = 0; kind < kMemoryKinds; ++kind) {

@@ -5,6 +5,8 @@
 #include <caf/actor_system.hpp>
 #include <caf/execution_unit.hpp>
 
+#include "chorus/actors/support/recycling_allocator.h"
+
 namespace chorus {
 namespace {
 
@@ -80,8 +82,7 @@ std::function<void()> Waker(caf::actor_addr actor) {
 
 ReplyPtr TakeReply(caf::local_actor& self) {
   const caf::mailbox_element& request = *self.current_mailbox_element();
-  if (request.sender != nullptr || !request.stages.empty())
-    return std::make_shared<ActorReply>(self);
+  if (request.sender != nullptr || !request.stages.empty()) return MakeRecycled<ActorReply>(self);
   // Nobody hears the answer to an anonymous request, so all of them share one that does nothing.
   static ActorReply& unheard = *new ActorReply();
   return {ReplyPtr(), &unheard};

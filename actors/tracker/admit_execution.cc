@@ -233,7 +233,7 @@ absl::Status ReserveScratch(Admission& admission, Part& part, const ExecutionNee
 // Drafts one replica's launch, and adds the buffers of its result leaves to `results`.
 absl::Status DraftLaunch(Admission& admission, Part& part, const LoadedProgram& program,
                          const Arguments& arguments, AllocationList& results) {
-  CHORUS_ASSIGN_OR_RETURN(const AllocationList after,
+  CHORUS_ASSIGN_OR_RETURN(const AllocationList& after,
                           PassArguments(admission, part, program, arguments));
   for (size_t i = 0; i < program.result_leaves.size(); ++i) {
     if (const int64_t aliased = program.aliased_leaf[i]; aliased != LoadedProgram::kNotAliased) {
@@ -254,9 +254,10 @@ absl::Status DraftLaunch(Admission& admission, Part& part, const LoadedProgram& 
 absl::Status Admit(Admission& admission, Execution& execution) {
   const LoadedProgram& program = *execution.program;
   const Execute& execute = execution.execute;
-  CHORUS_ASSIGN_OR_RETURN(const Arguments arguments, FindArguments(admission.handles(), execution));
-  CHORUS_ASSIGN_OR_RETURN(const ReplicaList replicas, Place(admission, execution, arguments));
-  CHORUS_ASSIGN_OR_RETURN(const Outputs outputs, ListOutputs(execution, arguments));
+  CHORUS_ASSIGN_OR_RETURN(const Arguments& arguments,
+                          FindArguments(admission.handles(), execution));
+  CHORUS_ASSIGN_OR_RETURN(const ReplicaList& replicas, Place(admission, execution, arguments));
+  CHORUS_ASSIGN_OR_RETURN(const Outputs& outputs, ListOutputs(execution, arguments));
 
   const bool placed = execute.least_busy || !execute.replicas.empty();
   command::Launch launch = {.program = program.id->id, .feeds = program.feeds};

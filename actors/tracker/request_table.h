@@ -6,6 +6,7 @@
 #include <functional>
 #include <set>
 
+#include "chorus/actors/support/recycling_allocator.h"
 #include "chorus/actors/support/reply.h"
 #include "chorus/actors/tracker/ledger.h"
 #include "chorus/actors/tracker/loaded_program.h"
@@ -28,7 +29,7 @@ struct Part {
 
   int replica = 0;
   /// Null once it has been sent.
-  command::CommandPtr command = std::make_shared<command::Command>();
+  command::CommandPtr command = MakeRecycled<command::Command>();
   /// What the command uses, which stays allocated until it completes.
   AllocationList kept;
 
@@ -43,8 +44,13 @@ struct Part {
 };
 
 /// A request whose commands have not all completed.
-struct Request {
+struct Request final {
   explicit Request(const Caller& caller) : caller(caller), sender(caller.client) {}
+
+  static void* operator new(size_t /*size*/) { return RecyclingAllocator<Request>().allocate(1); }
+  static void operator delete(void* block) {
+    RecyclingAllocator<Request>().deallocate(static_cast<Request*>(block), 1);
+  }
 
   /// Null if it has no command on `replica`, or that has completed.
   Part* UnfinishedOn(int replica);

@@ -1,7 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 
 chorus_test(actors
-  SOURCES client_actors_test.cc dlpack_test.cc future_test.cc ownership_test.cc runtime_test.cc
+  SOURCES client_actors_test.cc dlpack_test.cc future_test.cc ownership_test.cc
+    recycling_allocator_test.cc runtime_test.cc
   LIBS chorus_test_rig nlohmann_json::nlohmann_json)
 if(CHORUS_CLUSTER)
   target_sources(actors_test PRIVATE ../conformance/on_workers.cc)
