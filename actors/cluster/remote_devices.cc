@@ -54,7 +54,7 @@ class Listener final : public LinkListener {
       const auto [replica, kind] = report->feed;
       if (replica < 0 || replica >= directory_->replicas() || kind > FeedKind::kOutfeed)
         return InvalidArgument("malformed message: there is no such feed");
-      std::visit([&](auto& news) { directory_->InboxOf(report->feed).Tell(std::move(news)); },
+      std::visit([&](auto& news) { directory_->InboxOf(report->feed).news.Push(std::move(news)); },
                  report->content);
     } else {
       Tell(FromWorker{{}, std::move(message)});
@@ -103,7 +103,7 @@ class RemoteDevices final : public RuntimeActor {
   }
 
   void on_exit() override {
-    link_.Close(Unavailable("the runtime has shut down"));
+    link_.Close(RuntimeStopped());
     commands_.clear();
     dialer_.reset();
     directory_.reset();
@@ -136,7 +136,7 @@ class RemoteDevices final : public RuntimeActor {
     const FeedId feed = message.order.feed;
     if (health_.ok()) return link_.Send(LaneOf(feed), Encode(ToWorker(std::move(message.order))));
     if (const auto* question = std::get_if<FeedQuestion>(&message.order.content))
-      directory_->InboxOf(feed).Tell(FeedAnswer{question->id, health_});
+      directory_->InboxOf(feed).news.Push(FeedAnswer{question->id, health_});
   }
   void On(Relay& relay) { link_.Send(kCommandLane, Encode(relay.message)); }
 
@@ -314,7 +314,7 @@ class RemoteDevices final : public RuntimeActor {
     for (int replica = worker_; replica < directory_->replicas();
          replica += std::ssize(directory_->workers)) {
       for (const FeedKind kind : {FeedKind::kInfeed, FeedKind::kOutfeed})
-        directory_->InboxOf({replica, kind}).Tell(health);
+        directory_->InboxOf({replica, kind}).news.Push(health);
       Tell({.replica = replica, .health = health});
     }
   }

@@ -21,10 +21,7 @@ void FillDestination(TaskThread& copier, Literal value, const Literal& destinati
   if (absl::Status started = copier.Submit(copy); !started.ok()) done(std::move(started));
 }
 
-void RemoteFeed::Connect(std::function<void()> wake) {
-  inbox_->bell.Connect(std::move(wake));
-  inbox_->bell.Arm();
-}
+void RemoteFeed::Connect(std::function<void()> wake) { inbox_->news.Connect(std::move(wake)); }
 
 void RemoteFeed::Send(decltype(FeedOrder::content) content) const {
   Post(devices_, SendToFeed{{}, {id_, std::move(content)}});
@@ -68,7 +65,6 @@ void RemoteFeed::Serve(FeedRequest& request, const Caller& caller, ReplyPtr repl
 }
 
 void RemoteFeed::Advance() {
-  inbox_->bell.Arm();
   inbox_->news.Drain(
       [&](FeedInbox::News& news) { std::visit([&](auto& content) { Hear(content); }, news); });
 }

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "chorus/actors/cluster/protocol.h"
-#include "chorus/runtime/device/doorbell.h"
+#include "chorus/runtime/device/news_queue.h"
 #include "chorus/runtime/device/task_thread.h"
 
 namespace chorus::cluster {
@@ -20,13 +20,7 @@ struct FeedInbox {
   /// A status is the worker's health, when that changes.
   using News = std::variant<FeedAnswer, OutfeedItems, OutfeedEnd, absl::Status>;
 
-  void Tell(News item) {
-    news.Push(std::move(item));
-    bell.Ring();
-  }
-
-  MpscQueue<News> news;
-  Doorbell bell;
+  NewsQueue<News> news;
   /// The answers to requests whose borrowed memory the link may still read when the feed ends. They
   /// go with the inbox, which outlives the link.
   std::vector<ReplyPtr> last_replies;

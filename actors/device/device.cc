@@ -285,7 +285,7 @@ void Device::CompleteEnded() {
 }
 
 bool Device::Advance(command::Report& report) {
-  // The old streams' last jobs are in the scheduler's inbox by the time that their disposal is
+  // The old streams' last jobs are in the scheduler's queue by the time that their disposal is
   // done.
   const auto disposed =
       std::ranges::find_if_not(disposals_,
@@ -347,7 +347,7 @@ void Device::Replace(const absl::Status& cause, std::optional<RequestId> reset) 
   StopAll(cause);
   const DeviceLost news = {cause, /*for_good=*/!health_.ok()};
   config_.feeds->TellInfeed(news);
-  config_.feeds->outfeed.Tell(news);
+  config_.feeds->outfeed.news.Push(news);
 
   struct Remains {
     // Stopping the streams can take as long as a kernel, so it is done on a thread.

@@ -22,15 +22,11 @@ bool Scheduler::GoesFirst::operator()(const ScheduledJob* a, const ScheduledJob*
          std::tie(a->priority, b->turn_, b->arrival_);
 }
 
-Scheduler::Scheduler(std::function<void()> wake) {
-  inbox_->bell.Connect(std::move(wake));
-  inbox_->bell.Arm();
-}
+Scheduler::Scheduler(std::function<void()> wake) { progress_->Connect(std::move(wake)); }
 
 Scheduler::~Scheduler() {
-  // A job that is left in the inbox could hold a callback that holds the inbox.
-  inbox_->progressed.Close();
-  inbox_->progressed.Drain([](const std::shared_ptr<ScheduledJob>& /*job*/) {});
+  // A job that is left in the queue could hold a callback that holds the queue.
+  progress_->Close();
 }
 
 bool Scheduler::TryRunAlone(const JobRef& shared, DeviceResources& device) {
@@ -90,8 +86,7 @@ void Scheduler::Cancel(ScheduledJob& job, const absl::Status& cause) {
 }
 
 void Scheduler::Collect() {
-  inbox_->bell.Arm();
-  inbox_->progressed.Drain([&](const std::shared_ptr<ScheduledJob>& job) {
+  progress_->Drain([&](const std::shared_ptr<ScheduledJob>& job) {
     if (job->ended()) return;
     if (job->event->done()) return Retire(*job);
     job->recorded_ = true;
@@ -225,9 +220,8 @@ bool Scheduler::OfferNext(Queue& queue, Stream& stream, bool asynchronous) {
 }
 
 void Scheduler::Watch(ScheduledJob& job, Event::Stage stage) {
-  job.event->When(stage, [inbox = inbox_, job = job.shared_from_this()]() mutable {
-    inbox->progressed.Push(std::move(job));
-    inbox->bell.Ring();
+  job.event->When(stage, [progress = progress_, job = job.shared_from_this()]() mutable {
+    progress->Push(std::move(job));
   });
 }
 

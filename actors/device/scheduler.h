@@ -10,8 +10,8 @@
 #include <set>
 #include <vector>
 
-#include "chorus/runtime/device/doorbell.h"
 #include "chorus/runtime/device/ids.h"
+#include "chorus/runtime/device/news_queue.h"
 #include "chorus/runtime/transfer/device_resources.h"
 
 namespace chorus {
@@ -126,10 +126,7 @@ class Scheduler {
     ScheduledJob* last_execution = nullptr;
   };
   // Shared with the threads that complete events.
-  struct Inbox {
-    MpscQueue<std::shared_ptr<ScheduledJob>> progressed;
-    Doorbell bell;
-  };
+  using Progress = NewsQueue<std::shared_ptr<ScheduledJob>>;
 
   Queue& QueueOf(const ScheduledJob& job) { return queues_[static_cast<int>(*job.stream)]; }
   static ScheduledJob* Blocker(const ScheduledJob& job);
@@ -143,7 +140,7 @@ class Scheduler {
   void Recall(Queue& queue);
   void Retire(ScheduledJob& job);
 
-  const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
+  const std::shared_ptr<Progress> progress_ = std::make_shared<Progress>();
   std::array<Queue, kQueues> queues_;
   std::vector<ScheduledJob*> examining_;
   absl::flat_hash_map<ClientId, ClientState> clients_;

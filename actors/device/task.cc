@@ -96,10 +96,9 @@ void Task::Classify() {
 }
 
 void Task::TellFeeds(const FeedNews& news) const {
-  if (!bound->uses_feeds()) return;
   const ExecutionNeeds& needs = bound->executable->needs();
   if (needs.infeed) config_.feeds->TellInfeed(news);
-  if (needs.outfeed) config_.feeds->outfeed.Tell(news);
+  if (needs.outfeed) config_.feeds->outfeed.news.Push(news);
 }
 
 absl::Status Task::Issue(CommandQueue& queue) {

@@ -17,9 +17,7 @@ struct BoundCommand {
 
   explicit BoundCommand(command::CommandPtr taken) : owner(std::move(taken)), command(*owner) {}
 
-  bool uses_feeds() const {
-    return executable != nullptr && (executable->needs().infeed || executable->needs().outfeed);
-  }
+  bool uses_feeds() const { return executable != nullptr && executable->needs().uses_feeds(); }
 
   const command::CommandPtr owner;
   command::Command& command;
@@ -48,7 +46,7 @@ class Task final : public ScheduledJob {
 
   /// Settles how it is scheduled, once its buffers and payload are known.
   void Classify();
-  /// Tells the feeds that it uses, if any.
+  /// For a task that uses feeds. Tells those.
   void TellFeeds(const FeedNews& news) const;
 
   absl::Status Issue(CommandQueue& queue) override;

@@ -5,6 +5,7 @@
 
 #include "chorus/actors/feeds/feed.h"
 #include "chorus/actors/feeds/wake_coalescer.h"
+#include "chorus/actors/support/replicas.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/transfer/feed_channel.h"
 
@@ -17,15 +18,12 @@ class LocalFeed : public Feed {
  public:
   void Connect(std::function<void()> wake) final {
     channel_.ring_bell.Connect(coalescer_.Filter(wake));
-    channel_.news_bell.Connect(std::move(wake));
-    channel_.news_bell.Arm();
+    channel_.news.Connect(std::move(wake));
   }
 
   void Serve(FeedRequest& request, const Caller& caller, ReplyPtr reply) final {
     HearNews();
-    if (!health_.ok() && reply != nullptr)
-      return reply->Fail(
-          Unavailable("the device of replica ", replica_, " is lost: ", health_.message()));
+    if (!health_.ok() && reply != nullptr) return reply->Fail(DeviceUnavailable(replica_, health_));
     std::visit(
         [&](auto& content) {
           if constexpr (requires { self().On(content, caller, std::move(reply)); }) {
@@ -55,7 +53,6 @@ class LocalFeed : public Feed {
         device_(std::move(device)) {}
 
   void HearNews() {
-    channel_.news_bell.Arm();
     channel_.news.Drain([&](FeedNews& news) {
       if (const auto* started = std::get_if<RunStarted>(&news)) running_ = started->run;
       if (const auto* lost = std::get_if<DeviceLost>(&news); lost != nullptr && lost->for_good)

@@ -215,7 +215,7 @@ class Service final : public RuntimeActor {
         found.ok() ? CheckPlacement((*found)->signature, execute, replicas()) : found.status();
     if (!status.ok()) return reply->Fail(status);
     const ExecutionNeeds& needs = (*found)->needs;
-    if ((*found)->uses_feeds()) {
+    if (needs.uses_feeds()) {
       const RunRequested notice = {{},
                                    caller.request,
                                    caller.client,

@@ -5,7 +5,6 @@
 #include <memory>
 
 #include "chorus/runtime/core/status.h"
-#include "chorus/runtime/core/thread.h"
 #include "chorus/runtime/device/wait.h"
 
 namespace chorus {
@@ -20,15 +19,10 @@ DeleterThread::DeleterThread() : process_(getpid()) {}
 absl::StatusOr<DeleterThread*> DeleterThread::Get() {
   DeleterThread* present = current.load();
   if (present != nullptr && present->process_ == getpid()) return present;
-  const std::shared_ptr<DeleterThread> fresh(new DeleterThread);
-  CHORUS_ASSIGN_OR_RETURN(std::thread thread,
-                          StartThread("chorus-deleter", [fresh] { fresh->Run(); }));
-  thread.detach();
-  if (current.compare_exchange_strong(present, fresh.get())) return fresh.get();
-  // Another caller was first.
-  fresh->deleters_.Close();
-  Wake(&fresh->deleters_);
-  return present;
+  std::unique_ptr<DeleterThread> fresh(new DeleterThread);
+  // This starts the thread, so that no deleter can be refused for want of one.
+  CHORUS_RETURN_IF_ERROR(fresh->queue_->Submit([] {}));
+  return current.compare_exchange_strong(present, fresh.get()) ? fresh.release() : present;
 }
 
 bool DeleterThread::Flush(absl::Duration timeout) {
@@ -40,19 +34,12 @@ bool DeleterThread::Flush(absl::Duration timeout) {
 
 void DeleterThread::Submit(std::function<void()> deleter) {
   ++submitted_;
-  deleters_.Push(std::move(deleter));
-  Wake(&deleters_);
-}
-
-void DeleterThread::Run() {
-  while (!deleters_.closed()) {
-    WaitUntil(&deleters_, [&] { return !deleters_.empty() || deleters_.closed(); });
-    deleters_.Drain([&](const std::function<void()>& deleter) {
-      deleter();
-      ++finished_;
-      Wake(&finished_);
-    });
-  }
+  auto task = [this, deleter = std::move(deleter)] {
+    deleter();
+    ++finished_;
+    Wake(&finished_);
+  };
+  queue_->Submit(std::move(task)).IgnoreError();
 }
 
 }  // namespace chorus

@@ -7,8 +7,9 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <memory>
 
-#include "chorus/runtime/device/mpsc_queue.h"
+#include "chorus/runtime/device/task_queue.h"
 
 namespace chorus {
 
@@ -26,10 +27,9 @@ class DeleterThread {
 
  private:
   DeleterThread();
-  void Run();
 
   const pid_t process_;  // A forked child does not have the thread, so it starts its own.
-  MpscQueue<std::function<void()>> deleters_;
+  const std::unique_ptr<TaskQueue> queue_ = MakeThreadQueue("chorus-deleter");
   std::atomic<int64_t> submitted_ = 0;
   std::atomic<int64_t> finished_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "chorus/actors/support/options_check.h"
 
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/device/ids.h"
 
 namespace chorus {
 
@@ -11,7 +12,7 @@ absl::Status Validate(const RuntimeOptions& options) {
     int64_t least;
     int64_t most = Shape::kMaxBytes;
   } ranges[] = {
-      {"replicas", options.replicas, 1, 1024},
+      {"replicas", options.replicas, 1, kMaxRuntimeReplicas},
       {"memory_limit", options.memory_limit, 0},
       {"unified_memory_limit", options.unified_memory_limit, 0},
       {"pinned_memory_limit", options.pinned_memory_limit, 0},

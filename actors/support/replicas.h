@@ -22,4 +22,8 @@ inline absl::Status CheckReplicas(std::span<const int> replicas, int64_t count) 
   return absl::OkStatus();
 }
 
+inline absl::Status DeviceUnavailable(int replica, const absl::Status& health) {
+  return Unavailable("the device of replica ", replica, " is lost: ", health.message());
+}
+
 }  // namespace chorus

@@ -6,6 +6,11 @@
 
 namespace chorus {
 
+absl::Status CheckMemoryKind(MemoryKind kind) {
+  if (static_cast<int>(kind) < kMemoryKinds) return absl::OkStatus();
+  return InvalidArgument("there is no memory of kind ", static_cast<int>(kind));
+}
+
 absl::Status Admission::CheckExists(int replica) const {
   return CheckReplicas({&replica, 1}, std::ssize(ledger_.all_replicas));
 }
@@ -13,8 +18,7 @@ absl::Status Admission::CheckExists(int replica) const {
 absl::Status Admission::CheckUsable(int replica) const {
   CHORUS_RETURN_IF_ERROR(CheckExists(replica));
   const absl::Status& health = account(replica).health;
-  if (health.ok()) return health;
-  return Unavailable("the device of replica ", replica, " is lost: ", health.message());
+  return health.ok() ? health : DeviceUnavailable(replica, health);
 }
 
 absl::StatusOr<ReplicaList> Admission::Choose(std::optional<int> one,
@@ -48,8 +52,7 @@ absl::StatusOr<ReplicatedValue*> Admission::Find(Handle handle, std::optional<in
 }
 
 absl::StatusOr<AllocationRef> Admission::Reserve(Part& part, MemoryKind kind, int64_t size) {
-  if (static_cast<int>(kind) >= kMemoryKinds)
-    return InvalidArgument("there is no memory of kind ", static_cast<int>(kind));
+  CHORUS_RETURN_IF_ERROR(CheckMemoryKind(kind));
   if (kind == MemoryKind::kUnified && !account(part.replica).facts.unified_memory)
     return Unimplemented("the device of replica ", part.replica, " has no unified memory");
   if (AllocationRef buffer = account(part.replica).Reserve(kind, size)) {

@@ -89,6 +89,8 @@ class Admission {
   std::optional<int> replica_at_limit_;
 };
 
+absl::Status CheckMemoryKind(MemoryKind kind);
+
 // One for each kind of request. An error is the request's answer. Until it commits, each leaves its
 // request as it was, so that it can be tried again.
 

@@ -21,8 +21,7 @@ absl::Status CheckRegistration(const ShapedBuffer& buffer, const Shape& shape,
     return InvalidArgument("every replica needs a row-major ", shape.ToString(), ", but replica ",
                            replica, " has ", buffer.shape.ToString());
   }
-  if (static_cast<int>(buffer.memory) >= kMemoryKinds)
-    return InvalidArgument("there is no memory of kind ", static_cast<int>(buffer.memory));
+  CHORUS_RETURN_IF_ERROR(CheckMemoryKind(buffer.memory));
   if (buffer.leaves.size() != leaves.size()) {
     return InvalidArgument(shape.ToString(), " has ", leaves.size(), " leaves, but replica ",
                            replica, " has ", buffer.leaves.size());

@@ -9,20 +9,16 @@ struct LeaseTable::Token {
 
 struct LeaseTable::TokenDeleter {
   void operator()(Token* token) const {
-    uint64_t id = token->id;
+    const uint64_t id = token->id;
     delete token;
-    returns->leases.Push(std::move(id));
-    returns->bell.Ring();
+    returns->Push(id);
   }
 
   std::shared_ptr<Returns> returns;
   Allocation::Holder holder;
 };
 
-LeaseTable::LeaseTable(std::function<void()> wake) {
-  returns_->bell.Connect(std::move(wake));
-  returns_->bell.Arm();
-}
+LeaseTable::LeaseTable(std::function<void()> wake) { returns_->Connect(std::move(wake)); }
 
 std::shared_ptr<void> LeaseTable::Open(AllocationList buffers, Allocation::Holder holder) {
   for (const AllocationRef& buffer : buffers) buffer->Hold(holder);
@@ -52,8 +48,7 @@ bool LeaseTable::IsReadLease(const std::shared_ptr<void>& owner) {
 }
 
 void LeaseTable::Collect() {
-  returns_->bell.Arm();
-  returns_->leases.Drain([&](uint64_t id) {
+  returns_->Drain([&](uint64_t id) {
     const auto entry = entries_.extract(id);
     for (const AllocationRef& buffer : entry.mapped().buffers) buffer->Drop(entry.mapped().holder);
   });

@@ -4,8 +4,7 @@
 #include <memory>
 
 #include "chorus/actors/tracker/account.h"
-#include "chorus/runtime/device/doorbell.h"
-#include "chorus/runtime/device/mpsc_queue.h"
+#include "chorus/runtime/device/news_queue.h"
 
 namespace chorus {
 
@@ -34,10 +33,7 @@ class LeaseTable {
     Allocation::Holder holder;
   };
   // Shared with the owners, which any thread may drop, also after the tracker has ended.
-  struct Returns {
-    MpscQueue<uint64_t> leases;
-    Doorbell bell;
-  };
+  using Returns = NewsQueue<uint64_t>;
 
   const std::shared_ptr<Returns> returns_ = std::make_shared<Returns>();
   absl::flat_hash_map<uint64_t, Entry> entries_;

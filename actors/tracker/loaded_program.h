@@ -18,8 +18,6 @@ struct LoadedProgram {
   LoadedProgram(std::shared_ptr<const ProgramId> id, ProgramSignature signature,
                 const ExecutionNeeds& needs, std::optional<FeedBinding> feeds = std::nullopt);
 
-  bool uses_feeds() const { return needs.infeed || needs.outfeed; }
-
   /// The devices keep the code until the last of these goes.
   const std::shared_ptr<const ProgramId> id;
   const ProgramSignature signature;

@@ -70,7 +70,7 @@ void RequestTable::Count(const Request& request, const Part& part, int step) {
   }
   const bool execution = request.program != nullptr;
   const bool coupled = request.parts.size() > 1 && (execution || !request.receivers.empty());
-  const bool on_feeds = execution && request.program->uses_feeds();
+  const bool on_feeds = execution && request.program->needs.uses_feeds();
   load.commands += step;
   load.executions += execution ? step : 0;
   load.coupled += coupled ? step : 0;
@@ -131,7 +131,7 @@ bool RequestTable::SomethingWillEnd(int replica) const {
     if (part->independent || request->aborted) return true;
     if (id > first) continue;
     first = id;
-    first_on_feeds = request->program != nullptr && request->program->uses_feeds();
+    first_on_feeds = request->program != nullptr && request->program->needs.uses_feeds();
   }
   return !first_on_feeds;
 }

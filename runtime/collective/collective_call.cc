@@ -64,11 +64,7 @@ absl::Status CallCommunicator::Permute(CommandQueue& queue,
 }
 
 absl::Status CallCommunicator::CheckAndRun(const CollectiveCall& call) {
-  const auto check = [&](int named) {
-    if (named >= 0 && named < std::ssize(participants_)) return absl::OkStatus();
-    return InvalidArgument(call.name(), " names replica ", named, ", but there are ",
-                           participants_.size());
-  };
+  const auto check = [&](int named) { return CheckRank(call.name(), named, participants_.size()); };
   for (const int member : call.group) CHORUS_RETURN_IF_ERROR(check(member));
   for (const auto& [source, target] : call.pairs) {
     CHORUS_RETURN_IF_ERROR(check(source));

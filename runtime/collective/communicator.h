@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "chorus/runtime/core/element_type.h"
+#include "chorus/runtime/core/status.h"
 #include "chorus/runtime/device/cancellation.h"
 #include "chorus/runtime/device/command_queue.h"
 
@@ -27,6 +28,12 @@ struct Participant {
 
 /// The ranks that take part with the caller, itself included, in the order of their data.
 using ReplicaGroup = std::span<const int>;
+
+/// InvalidArgument unless `rank`, which `collective` names, is one of an execution's `count`.
+inline absl::Status CheckRank(const char* collective, int rank, size_t count) {
+  if (rank >= 0 && std::cmp_less(rank, count)) return absl::OkStatus();
+  return InvalidArgument(collective, " names replica ", rank, ", but there are ", count);
+}
 
 /// An array to reduce: pred, 8- to 64-bit integers, f16, bf16, f32 or f64.
 struct ReduceBuffer {

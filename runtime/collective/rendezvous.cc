@@ -94,12 +94,8 @@ absl::Status Rendezvous::Meet(int rank, ReplicaGroup ranks, const char* name, ui
 }
 
 absl::StatusOr<Rendezvous::Group*> Rendezvous::FindGroup(ReplicaGroup ranks, const char* name) {
-  const auto check = [&](int rank) {
-    if (rank >= 0 && rank < std::ssize(seats_)) return absl::OkStatus();
-    return InvalidArgument(name, " names replica ", rank, ", but there are ", seats_.size());
-  };
   if (ranks.empty()) return InvalidArgument(name, " has an empty group");
-  CHORUS_RETURN_IF_ERROR(check(ranks[0]));
+  CHORUS_RETURN_IF_ERROR(CheckRank(name, ranks[0], seats_.size()));
   std::atomic<Group*>& list = seats_[ranks[0]].led;
   Group* head = list.load();
   std::unique_ptr<Group> made;
@@ -111,7 +107,7 @@ absl::StatusOr<Rendezvous::Group*> Rendezvous::FindGroup(ReplicaGroup ranks, con
       }
     }
     if (made == nullptr) {
-      for (const int rank : ranks) CHORUS_RETURN_IF_ERROR(check(rank));
+      for (const int rank : ranks) CHORUS_RETURN_IF_ERROR(CheckRank(name, rank, seats_.size()));
       made = std::make_unique<Group>(ranks);
     }
     made->next = head;

@@ -107,9 +107,8 @@ class SharedMemoryCommunicator final : public Communicator {
                                        [&](const auto& pair) { return pair.second == rank_; });
     if (incoming == pairs.end()) {
       CHORUS_RETURN_IF_ERROR(queue.Fill(output, 0));
-    } else if (incoming->first < 0 || incoming->first >= std::ssize(everyone_)) {
-      return InvalidArgument("collective-permute names replica ", incoming->first,
-                             ", but there are ", everyone_.size());
+    } else {
+      CHORUS_RETURN_IF_ERROR(CheckRank("collective-permute", incoming->first, everyone_.size()));
     }
     return Exchange(everyone_, "collective-permute", input, [&](const Meeting& meeting) {
       if (incoming != pairs.end())

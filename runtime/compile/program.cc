@@ -9,6 +9,7 @@
 #include "chorus/runtime/compile/steps/steps.h"
 #include "chorus/runtime/core/literal.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/device/ids.h"
 #include "chorus/runtime/device/loop_throttle.h"
 
 namespace chorus::compile {
@@ -21,8 +22,6 @@ using enum hlo::Opcode;
 constexpr double kBriefCycles = 40'000;
 constexpr int64_t kPinnedBytes = 256;
 constexpr int kNotLoaded = -1;
-// The most replicas that one process may have.
-constexpr int kMaxLocalReplicas = 1024;
 constexpr int kPinned = static_cast<int>(MemoryKind::kPinnedHost);
 
 const Cancellation& CancellationOf(const CompileTarget& target) {
@@ -149,7 +148,7 @@ class Program final : public Executable {
   absl::Status Load(const plan::Plan& plan, const CompileTarget& target, bool poison) {
     max_replicas_ = signature_.replica_count > 0
                         ? signature_.replica_count
-                        : std::max(target.replica_count, kMaxLocalReplicas);
+                        : std::max(target.replica_count, kMaxRuntimeReplicas);
     StepBuilder builder(plan, *backend_, target, max_replicas_, poison);
     CHORUS_ASSIGN_OR_RETURN(steps_, builder.Build(*plan.module().entry()));
     CHORUS_RETURN_IF_ERROR(backend_->Finish(CancellationOf(target)));

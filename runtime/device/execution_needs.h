@@ -9,6 +9,8 @@ namespace chorus {
 
 /// What the runtime must provide to run a program.
 struct ExecutionNeeds {
+  bool uses_feeds() const { return infeed || outfeed; }
+
   /// Temporary memory per replica, by MemoryKind, with library and collective scratch.
   std::array<int64_t, kMemoryKinds> scratch_bytes = {};
   bool infeed = false;

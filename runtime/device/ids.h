@@ -12,4 +12,7 @@ using ClientId = uint64_t;
 /// Stands for anonymous senders, and owns what nobody else does.
 inline constexpr ClientId kNoClient = 0;
 
+/// The most replicas that a runtime may have.
+inline constexpr int kMaxRuntimeReplicas = 1024;
+
 }  // namespace chorus

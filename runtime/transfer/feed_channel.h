@@ -16,7 +16,7 @@
 #include "chorus/runtime/device/doorbell.h"
 #include "chorus/runtime/device/event.h"
 #include "chorus/runtime/device/ids.h"
-#include "chorus/runtime/device/mpsc_queue.h"
+#include "chorus/runtime/device/news_queue.h"
 #include "chorus/runtime/transfer/feed_ring.h"
 
 namespace chorus {
@@ -126,16 +126,10 @@ struct FeedChannel {
   FeedChannel(int64_t max_items, int64_t max_bytes, int64_t spare_slots)
       : ring(max_items, max_bytes, spare_slots) {}
 
-  void Tell(FeedNews item) {
-    news.Push(std::move(item));
-    news_bell.Ring();
-  }
-
   FeedRing<Item> ring;
-  /// Rung for items and for room. The actor may mute it, which it never does to `news_bell`.
+  /// Rung for items and for room. The actor may mute it, which it never does to `news`.
   Doorbell ring_bell;
-  MpscQueue<FeedNews> news;
-  Doorbell news_bell;
+  NewsQueue<FeedNews> news;
   std::atomic<int64_t> stalled_ns = 0;
 };
 
@@ -152,7 +146,7 @@ struct FeedChannels {
   }
   void TellInfeed(FeedNews news) {
     if (IsFailure(news)) ++unheard_failures;
-    infeed.Tell(std::move(news));
+    infeed.news.Push(std::move(news));
   }
 
   FeedChannel<InfeedItem> infeed;

@@ -96,7 +96,7 @@ absl::StatusOr<InfeedItem> ProgramFeeds::NextItemOf(const Shape& shape) {
     const absl::Status mismatch =
         InvalidArgument("the program expects ", shape.ToString(),
                         " from its infeed, but the item is ", item.shape.ToString());
-    channels_->infeed.Tell(ItemRefused{item.source->producer, mismatch});
+    channels_->infeed.news.Push(ItemRefused{item.source->producer, mismatch});
     return mismatch;
   }
   return item;
