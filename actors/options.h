@@ -68,6 +68,11 @@ struct RuntimeOptions {
   TlsFiles tls;
   /// From MakeCluster(). Needed with `workers`.
   std::shared_ptr<Cluster> cluster;
+  /// With TLS, lets collectives go between workers directly and in clear, which is faster. Each
+  /// worker must say so too. Otherwise they are relayed over the encrypted connections.
+  bool trusted_network = false;
+  /// How long a worker may be silent before it counts as lost, with its values.
+  absl::Duration silence_limit = absl::Seconds(60);
 };
 
 }  // namespace chorus

@@ -23,19 +23,16 @@ absl::StatusOr<std::unique_ptr<Runtime>> StartIn(std::shared_ptr<detail::Runtime
   CHORUS_RETURN_IF_ERROR(ApplySettings(system.config(), options));
   CHORUS_RETURN_IF_ERROR(Validate(options));
   const auto threads = std::make_shared<ThreadGroup>(std::move(queues));
-  Cluster::Connections devices;
+  Deployment devices;
   if (options.workers.empty()) {
-    CHORUS_ASSIGN_OR_RETURN(devices.deployment, OpenDevices(system, options, threads));
+    CHORUS_ASSIGN_OR_RETURN(devices, OpenDevices(system, options, threads));
   } else if (options.cluster != nullptr) {
-    CHORUS_ASSIGN_OR_RETURN(devices, options.cluster->Connect(system, options, threads));
+    CHORUS_ASSIGN_OR_RETURN(devices, options.cluster->Connect(system, options, *threads));
   } else {
     return InvalidArgument("workers need RuntimeOptions::cluster; set it to MakeCluster()");
   }
-  state->endpoints = SpawnService(system, options, std::move(devices.deployment));
-  state->stop = [threads, close = std::move(devices.close)] {
-    if (close) close();
-    threads->Stop();
-  };
+  state->endpoints = SpawnService(system, options, std::move(devices));
+  state->stop = [threads] { threads->Stop(); };
   return std::make_unique<Runtime>(std::move(state));
 }
 

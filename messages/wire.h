@@ -1,7 +1,7 @@
 #pragma once
 
-// The encoding of messages between processes. It is not a stored format: both sides must have the
-// same kProtocolVersion.
+// The bytes that CAF sends for a message, when an application's own actors are in several
+// processes. It is not a stored format: both sides must have the same release of Chorus.
 
 #include <absl/status/status.h>
 
@@ -11,8 +11,6 @@
 #include "chorus/messages/requests.h"
 
 namespace chorus::detail {
-
-inline constexpr int kProtocolVersion = 2;
 
 template <class T>
 concept Message =
@@ -26,7 +24,7 @@ concept WireMessage = Message<T> && (!LocalTypes::kHas<T>);
 template <WireMessage T>
 std::string Encode(const T& message);
 
-/// InvalidArgument for bytes that Encode cannot have made. Allocates in proportion to `bytes`.
+/// InvalidArgument for bytes that Encode cannot have made.
 template <WireMessage T>
 absl::Status Decode(std::string_view bytes, T& message);
 

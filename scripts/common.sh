@@ -3,8 +3,9 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 build_packages=(ccache cmake g++ libabsl-dev libcaf-dev libcli11-dev libdlpack-dev libgloo-dev
-  libssl-dev llvm-19-dev mold ninja-build nlohmann-json3-dev zlib1g-dev dataset-fashion-mnist)
-test_packages=(catch2 libbenchmark-dev libstarpu-dev openssl pkg-config python3)
+  libgrpc++-dev libprotobuf-dev libssl-dev llvm-19-dev mold ninja-build nlohmann-json3-dev
+  protobuf-compiler zlib1g-dev dataset-fashion-mnist)
+test_packages=(catch2 iproute2 libbenchmark-dev libstarpu-dev openssl pkg-config python3)
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 cache_dir=${XDG_CACHE_HOME:-$HOME/.cache}/chorus-development
 # Lets checkouts in different folders share compiled objects.

@@ -1,222 +1,112 @@
 #include "chorus/actors/cluster/link.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-
-#include <caf/actor_system_config.hpp>
-#include <caf/io/broker.hpp>
-#include <caf/io/middleman.hpp>
-#include <unordered_map>
-
-#include "chorus/actors/cluster/basp.h"
-#include "chorus/actors/cluster/lanes.h"
-#include "chorus/actors/support/caf_support.h"
 #include "chorus/runtime/core/status.h"
 
 namespace chorus::cluster {
-namespace {
 
-// What has arrived for a link and awaits its actor.
-struct Inbox {
-  void Absorb(const PacketHeader& header, caf::deserializer& source) {
-    if (!status.ok()) return;
-    if (header.kind == PacketHeader::kReceipt) {
-      receipts += std::clamp<int64_t>(header.bytes, 0, OutgoingLanes::kWindowBytes * 2);
-      return;
-    }
-    absl::StatusOr<std::optional<Frame>> frame = lanes.Absorb(
-        header, [&](std::span<std::byte> to) { return !source.apply_raw(to.size(), to.data()); });
-    status = frame.status();
-    if (frame.ok() && frame->has_value()) frames.push_back(**std::move(frame));
-  }
-
-  caf::actor owner;
-  IncomingLanes lanes;
-  std::deque<Frame> frames;
-  int64_t receipts = 0;
-  absl::Status status;
-};
-
-// Links are brokers, so they run on the thread that also reads the sockets.
-thread_local std::unordered_map<caf::actor_id, Inbox*> inboxes;
-thread_local bool closing = false;
-
-// Its bytes are read from the sender's buffers, and written to the frame in the receiver's inbox,
-// as CAF serializes it. What the receiving actor gets is only the news of that.
-struct Packet {
-  caf::actor_id to = 0;
-  PacketHeader header;
-  std::vector<HostBuffer> slices;
-};
-
-template <class Inspector>
-typename Inspector::result_type inspect(Inspector& inspector, Packet& packet) {
-  if constexpr (!detail::kSerializes<Inspector>) {
-    return detail::InspectLocal(inspector);
-  } else {
-    PacketHeader& header = packet.header;
-    if (auto error = inspector(packet.to, header.kind, header.lane, header.bytes, header.sizes))
-      return error;
-    if constexpr (Inspector::reads_state) {
-      for (const HostBuffer& slice : packet.slices) {
-        if (auto error = inspector.apply_raw(slice.size(), slice.data())) return error;
-      }
-    } else if (const auto inbox = inboxes.find(packet.to); inbox != inboxes.end()) {
-      inbox->second->Absorb(header, inspector);
-    }
-    return {};
-  }
+bool Link::IsLarge(const std::shared_ptr<command::Payload>& payload) {
+  if (payload == nullptr) return false;
+  int64_t size = payload->value.shape().host_bytes();
+  for (const HostBuffer& bytes : payload->bytes) size += bytes.size();
+  return size > 64 << 10;
 }
 
-struct Task : InternalMessage {
-  std::function<void(caf::io::broker&)> run;
-};
-
-// CAF closes a socket only once it has written everything, which a frozen peer would never allow.
-void LimitUnsentTime(caf::actor_system& system, const caf::node_id& node) {
-  if (const auto connection = BaspOf(system).instance.tbl().lookup_direct(node)) {
-    const unsigned milliseconds = 3000;
-    setsockopt(static_cast<int>(connection->id()), IPPROTO_TCP, TCP_USER_TIMEOUT, &milliseconds,
-               sizeof milliseconds);
-  }
+Link::Link(std::shared_ptr<Call> call, caf::actor_addr owner)
+    : call_(std::move(call)), owner_(std::move(owner)) {
+  Read();
 }
 
-}  // namespace
-
-class Link::Actor final : public caf::io::broker {
- public:
-  using caf::io::broker::broker;
-
-  const char* name() const override { return "chorus.link"; }
-
-  caf::behavior make_behavior() override {
-    inbox_.owner = caf::actor_cast<caf::actor>(this);
-    inboxes[id()] = &inbox_;
-    if (closing) quit();
-    set_down_handler([this](caf::down_msg& down) {
-      Break(down.reason == caf::exit_reason::remote_link_unreachable
-                ? Unavailable("the connection broke, or was silent for too long")
-                : Unavailable("the other side closed the connection"));
-    });
-    set_exit_handler([this](caf::exit_msg&) { quit(); });
-    set_default_handler(caf::drop);
-    return {[this](const Task& task) { task.run(*this); }, [this](const Packet&) { Advance(); }};
-  }
-
-  void on_exit() override {
-    inboxes.erase(id());
-    outgoing_ = {};
-    counterpart_ = nullptr;
-    cause_.Update(Unavailable("the connection was closed"));
-    if (listener_ != nullptr) std::exchange(listener_, nullptr)->OnClosed(cause_);
-    inbox_ = {};
-  }
-
-  void Pair(const caf::actor& counterpart) {
-    counterpart_ = counterpart;
-    monitor(counterpart);
-    LimitUnsentTime(system(), counterpart.node());
-  }
-
-  void Listen(std::shared_ptr<LinkListener> listener) {
-    listener_ = std::move(listener);
-    cause_.ok() ? Advance() : quit();
-  }
-
-  void Send(int lane, Frame frame, uint64_t key) {
-    outgoing_.Add(lane, std::move(frame), key, emit_);
-  }
-
-  void Recall(uint64_t key) {
-    outgoing_.Recall(key, emit_);
-    listener_->OnRecalled(key);
-  }
-
-  // Stays for the listener, if that has yet to come.
-  void Break(const absl::Status& cause) {
-    cause_.Update(cause);
-    if (listener_ != nullptr) quit();
-  }
-
- private:
-  void Advance() {
-    if (listener_ == nullptr || !cause_.ok()) return;
-    if (const int64_t bytes = inbox_.lanes.TakeReceipt())
-      emit_({.kind = PacketHeader::kReceipt, .bytes = bytes}, {});
-    if (inbox_.receipts > 0) outgoing_.OnReceipt(std::exchange(inbox_.receipts, 0), emit_);
-    for (; !inbox_.frames.empty() && inbox_.status.ok(); inbox_.frames.pop_front())
-      inbox_.status = listener_->OnFrame(std::move(inbox_.frames.front()));
-    if (!inbox_.status.ok()) Break(inbox_.status);
-  }
-
-  Inbox inbox_;
-  OutgoingLanes outgoing_;
-  caf::actor counterpart_;
-  std::shared_ptr<LinkListener> listener_;
-  absl::Status cause_;
-  const std::function<void(PacketHeader, std::vector<HostBuffer>)> emit_ =
-      [this](PacketHeader header, std::vector<HostBuffer> slices) {
-        Post(counterpart_, Packet{counterpart_.id(), std::move(header), std::move(slices)});
-      };
-};
-
-// Weak, so that it may outlive the actor system.
-struct Link::Reference {
-  caf::actor_addr address;
-};
-
-void Link::Configure(caf::actor_system_config& config) {
-  config.add_message_type<Packet>("chorus::Packet");
-  // Packets must be deserialized on the thread of the inboxes.
-  config.set("middleman.workers", 0);
-}
-
-Link Link::Spawn(caf::actor_system& system) {
-  caf::actor_config config(&system.middleman().backend());
-  Link link;
-  link.reference_ = std::make_shared<Reference>(
-      Reference{system.spawn_class<Actor, caf::no_spawn_options>(config).address()});
-  return link;
-}
-
-void Link::CloseAll() {
-  closing = true;
-  for (const auto& [id, inbox] : inboxes)
-    Post(inbox->owner, caf::exit_msg{nullptr, caf::exit_reason::user_shutdown});
-}
-
-caf::actor Link::actor() const { return caf::actor_cast<caf::actor>(reference_->address); }
-
-void Link::Run(std::function<void(Actor&)> task) const {
-  if (reference_ == nullptr) return;
-  Post(reference_->address, Task{{}, [task = std::move(task)](caf::io::broker& self) {
-                                   task(static_cast<Actor&>(self));
-                                 }});
-}
-
-void Link::Pair(const caf::actor& counterpart) const {
-  Run([counterpart](Actor& self) { self.Pair(counterpart); });
-}
-
-void Link::Listen(std::shared_ptr<LinkListener> listener) const {
-  Run([listener = std::move(listener)](Actor& self) { self.Listen(listener); });
-}
-
-void Link::Send(int lane, Frame frame, uint64_t key) const {
-  Run([=, frame = std::move(frame)](Actor& self) mutable {
-    self.Send(lane, std::move(frame), key);
+void Link::Read() const {
+  call_->Read([call = call_, owner = owner_](absl::StatusOr<Packet> packet) {
+    Post(owner, LinkEvent{{}, call, std::move(packet)});
   });
 }
 
-void Link::Recall(uint64_t key) const {
-  Run([key](Actor& self) { self.Recall(key); });
+void Link::Send(int lane, Frame frame, std::pair<int, uint64_t> key) {
+  // Commands cannot be recalled, so they borrow nothing.
+  for (HostBuffer& buffer : frame) {
+    if (lane == kCommandLane && buffer.borrowed())
+      buffer = HostBuffer::CopyOf(buffer.bytes()).value();
+  }
+  outgoing_[lane].push_back({std::move(frame), key});
 }
 
-void Link::Close(absl::Status cause) const {
-  Run([cause = std::move(cause)](Actor& self) {
-    self.Break(cause);
-    self.quit();
-  });
+bool Link::Recall(int lane, std::pair<int, uint64_t> key) {
+  const auto queue = outgoing_.find(lane);
+  if (queue == outgoing_.end()) return false;
+  bool found = false;
+  for (Passage& passage : queue->second) {
+    if (passage.key == key) passage = {}, found = true;
+  }
+  return found;
+}
+
+void Link::Flush() {
+  if (writing_ || outgoing_.empty()) return;
+  Packet packet;
+  for (int64_t room = kPacketBytes; room > 0 && !outgoing_.empty();) {
+    auto lane = outgoing_.begin();
+    if (lane->first != kCommandLane) {
+      if (const auto next = outgoing_.upper_bound(last_lane_); next != outgoing_.end()) lane = next;
+      last_lane_ = lane->first;
+    }
+    auto& [frame, key, buffer, offset] = lane->second.front();
+    const HostBuffer whole = frame.empty() ? HostBuffer() : frame[buffer];
+    const HostBuffer piece = whole.Slice(offset, room);
+    const PieceHeader header = {lane->first,
+                                frame.empty()               ? PieceHeader::kRecall
+                                : buffer + 1 < frame.size() ? PieceHeader::kBuffer
+                                                            : PieceHeader::kFields,
+                                piece.size(), whole.size()};
+    packet.push_back(HostBuffer::CopyOf(std::as_bytes(std::span(&header, 1))).value());
+    // A write to a silent peer lasts, and must not delay the answer that ends a loan.
+    packet.push_back(piece.borrowed() ? HostBuffer::CopyOf(piece.bytes()).value() : piece);
+    room -= piece.size() + sizeof header;
+    if ((offset += piece.size()) < whole.size()) continue;
+    offset = 0;
+    if (++buffer >= frame.size()) lane->second.pop_front();
+    if (lane->second.empty()) outgoing_.erase(lane);
+  }
+  writing_ = true;
+  call_->Write(packet, [call = call_, owner = owner_] { Post(owner, LinkEvent{{}, call}); });
+}
+
+absl::Status Link::Take(const LinkEvent& event,
+                        absl::FunctionRef<absl::Status(const Frame&)> take) {
+  if (event.call != call_) return absl::OkStatus();
+  writing_ &= event.read.has_value();
+  if (!event.read) return absl::OkStatus();
+  CHORUS_RETURN_IF_ERROR(event.read->status());
+  Read();
+  std::deque<std::span<const std::byte>> rest;
+  for (const HostBuffer& part : **event.read) rest.emplace_back(part.bytes());
+  const auto fill = [&](std::span<std::byte> to) {
+    while (!rest.empty() && (rest[0].empty() || !to.empty())) {
+      const size_t size = std::min(to.size(), rest[0].size());
+      std::copy_n(rest[0].data(), size, to.data());
+      to = to.subspan(size);
+      if ((rest[0] = rest[0].subspan(size)).empty()) rest.pop_front();
+    }
+    return to.empty() ? absl::OkStatus() : InvalidArgument("malformed message: it is cut short");
+  };
+  while (!rest.empty()) {
+    PieceHeader header;
+    CHORUS_RETURN_IF_ERROR(fill(std::as_writable_bytes(std::span(&header, 1))));
+    auto& [frame, key, complete, offset] = incoming_[header.lane];
+    if (complete == frame.size()) {
+      CHORUS_ASSIGN_OR_RETURN(frame.emplace_back(), HostBuffer::Allocate(header.whole));
+    }
+    if (header.kind > PieceHeader::kRecall || header.size < 0 ||
+        header.size > frame.back().size() - offset) {
+      return InvalidArgument("malformed message: a piece does not fit");
+    }
+    CHORUS_RETURN_IF_ERROR(fill(frame.back().bytes().subspan(offset, header.size)));
+    if ((offset += header.size) == frame.back().size()) offset = 0, ++complete;
+    if (header.kind == PieceHeader::kFields && complete == frame.size())
+      CHORUS_RETURN_IF_ERROR(take(incoming_.extract(header.lane).mapped().frame));
+    if (header.kind == PieceHeader::kRecall) incoming_.erase(header.lane);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace chorus::cluster

@@ -1,66 +1,86 @@
 #pragma once
 
-#include <absl/status/status.h>
-
+#include <deque>
 #include <functional>
-#include <memory>
+#include <map>
 
-#include "chorus/actors/cluster/frame.h"
-
-namespace caf {
-class actor;
-class actor_system;
-class actor_system_config;
-}  // namespace caf
+#include "chorus/actors/cluster/protocol.h"
 
 namespace chorus::cluster {
 
-/// What arrives on a link. Called on the network's thread, so it must not block.
-class LinkListener {
- public:
-  virtual ~LinkListener() = default;
+/// One message of a call, in parts.
+using Packet = std::vector<HostBuffer>;
 
-  /// An error closes the link.
-  virtual absl::Status OnFrame(Frame frame) = 0;
-  /// The frame that was sent with `key` has been dropped, or had already gone.
-  virtual void OnRecalled(uint64_t /*key*/) {}
-  /// The last call, which always comes. The frames that were still to be sent have been dropped.
-  virtual void OnClosed(const absl::Status& cause) = 0;
+/// One end of a call between an application and a worker. It has one owner, and at most one read
+/// and one write under way. Their callbacks come on any thread, and must not block.
+class Call {
+ public:
+  virtual ~Call() = default;
+  /// An error is the end of the call. The application's first packet is the worker's Welcome.
+  virtual void Read(std::function<void(absl::StatusOr<Packet>)> done) = 0;
+  virtual void Write(const Packet& packet, std::function<void()> done) = 0;
+  /// Ends the call at both ends. The owner does this once, and last.
+  virtual void Close(const absl::Status& cause) = 0;
 };
 
-/// One end of the conversation between a runtime and a worker: an actor that trades packets with
-/// its counterpart. Copies refer to the same one. Safe on any thread, also once it has closed.
+/// To a link's owner: what has been read, or else that a write has ended.
+struct LinkEvent : InternalMessage {
+  std::shared_ptr<Call> call;
+  std::optional<absl::StatusOr<Packet>> read;
+};
+
+/// Carries an actor's frames over a call. It cuts them into pieces, and has lanes take turns, so
+/// that no command waits for a whole transfer. Frames of one lane keep their order, and none
+/// overtakes an earlier one of the command lane.
 class Link {
  public:
-  /// A lane whose frames wait until no other lane has any.
-  static constexpr int kAfterAll = -1;
+  static constexpr int kCommandLane = 0;
+  /// For large payloads, and programs.
+  static constexpr int kBulkLane = 1;
+  static constexpr int kPeerLane = 2;
+  static int LaneOf(FeedId feed) { return 3 + 2 * feed.replica + static_cast<int>(feed.kind); }
+  static bool IsLarge(const std::shared_ptr<command::Payload>& payload);
+  static constexpr int kPacketBytes = 2 << 20;
 
-  Link() = default;
+  /// Each piece of a packet follows one of these.
+  struct PieceHeader {
+    enum Kind : uint32_t { kBuffer, kFields, kRecall };
+    int32_t lane = 0;
+    Kind kind = kBuffer;
+    /// Of the piece, and of the buffer that it is part of.
+    int64_t size = 0;
+    int64_t whole = 0;
+  };
 
-  /// Nothing that arrives is passed on before this.
-  void Listen(std::shared_ptr<LinkListener> listener) const;
-  /// Frames of one lane arrive in order. So do small frames of lanes that have no large one.
-  void Send(int lane, Frame frame, uint64_t key = 0) const;
-  /// Drops what is left of the frame that was sent with `key`, and then tells the listener.
-  void Recall(uint64_t key) const;
-  /// The other end closes too.
-  void Close(absl::Status cause) const;
+  Link(std::shared_ptr<Call> call, caf::actor_addr owner);
+
+  void Send(int lane, Frame frame, std::pair<int, uint64_t> key = {});
+  /// Drops the frames of `key` that have not gone, and gives whether there were any. Memory that
+  /// the frames borrow is not touched again.
+  bool Recall(int lane, std::pair<int, uint64_t> key);
+  /// Starts to write what has been sent. The owner calls it after each run of messages.
+  void Flush();
+  /// Passes on the frames that `event` completes. After an error, the owner must close the call.
+  absl::Status Take(const LinkEvent& event, absl::FunctionRef<absl::Status(const Frame&)> take);
+  Call& call() const { return *call_; }
 
  private:
-  friend class Network;
-  class Actor;
-  struct Reference;
+  struct Passage {
+    Frame frame;
+    std::pair<int, uint64_t> key;
+    /// The buffer that is under way, and how much of it has passed.
+    size_t buffer = 0;
+    int64_t offset = 0;
+  };
 
-  static void Configure(caf::actor_system_config& config);
-  static Link Spawn(caf::actor_system& system);
-  /// Closes the system's links, now and from now on. Called on the network's thread.
-  static void CloseAll();
+  void Read() const;
 
-  caf::actor actor() const;
-  void Pair(const caf::actor& counterpart) const;
-  void Run(std::function<void(Actor&)> task) const;
-
-  std::shared_ptr<const Reference> reference_;
+  const std::shared_ptr<Call> call_;
+  const caf::actor_addr owner_;
+  std::map<int, std::deque<Passage>> outgoing_;
+  std::map<int, Passage> incoming_;
+  int last_lane_ = 0;
+  bool writing_ = false;
 };
 
 }  // namespace chorus::cluster

@@ -1,193 +1,258 @@
-// The handshake is made of CAF's own types, and stays as it is in every version:
-//   to the worker:   int32 version, actor link, string hello
-//   and back:        int32 status code, string welcome or error, actor link
-
 #include "chorus/actors/cluster/network.h"
 
-#include <caf/actor_system_config.hpp>
-#include <caf/detail/sync_request_bouncer.hpp>
-#include <caf/event_based_actor.hpp>
-#include <caf/io/middleman.hpp>
-#include <caf/openssl/manager.hpp>
-#include <caf/scoped_actor.hpp>
-#include <caf/send.hpp>
-#include <caf/thread_hook.hpp>
+#include <grpcpp/generic/async_generic_service.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/grpcpp.h>
 
-#include "chorus/actors/cluster/basp.h"
-#include "chorus/actors/cluster/tls.h"
-#include "chorus/actors/support/settings.h"
+#include "chorus/actors/cluster/access.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/core/thread.h"
+#include "chorus/runtime/device/wait.h"
 
 namespace chorus::cluster {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-using std::chrono::milliseconds;
-using std::chrono::seconds;
+// The one method. Its messages are packets, and the Hello is in its metadata.
+constexpr char kMethod[] = "/chorus.v1.Worker/Serve";
+constexpr char kHelloKey[] = "hello-bin";
 
-constexpr caf::timespan kHeartbeat = milliseconds(250);
-constexpr caf::timespan kSilence = seconds(2);
-// For a live worker to open its devices.
-constexpr seconds kOpening(120);
+std::map<std::string, int> ChannelSettings(absl::Duration silence_limit) {
+  const auto limit =
+      static_cast<int>(std::min<int64_t>(absl::ToInt64Milliseconds(silence_limit), INT_MAX));
+  return {
+      {GRPC_ARG_KEEPALIVE_TIME_MS, std::min(limit / 4, 1000)},
+      {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, limit},
+      {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
+      {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
+      {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, Link::kPacketBytes + 1024},
+      // These two are for the application: how long it tries to connect, and that it goes direct.
+      {GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, std::min(limit, 10'000)},
+      {GRPC_ARG_ENABLE_HTTP_PROXY, 0},
+      {GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1},
+      {GRPC_ARG_ENABLE_RETRIES, 0},
+      // And these keep strangers from holding much of a worker.
+      {GRPC_ARG_MAX_CONCURRENT_STREAMS, 1},
+      {GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000},
+      {GRPC_ARG_MAX_CONNECTION_IDLE_MS, 10'000}};
+}
 
-struct TlsThreads final : caf::thread_hook {
-  void init(caf::actor_system& /*system*/) override {}
-  void thread_started() override { IsolateTlsErrorsOnThisThread(); }
-  void thread_terminates() override {}
+// The thread that runs a completion queue's callbacks. It ends once none is left to come.
+class Poller {
+ public:
+  explicit Poller(std::unique_ptr<grpc::CompletionQueue> queue) : queue_(std::move(queue)) {}
+  ~Poller() {
+    WaitUntil(this, [&] { return pending_ == 0; });
+    queue_->Shutdown();
+    thread_.joinable() ? thread_.join() : Run();
+  }
+
+  absl::Status Start() {
+    // Once glibc has seen a block of this size freed, it keeps that much spare. Otherwise it gives
+    // gRPC's buffers back to the kernel after each packet, which halves a transfer's speed.
+    void* volatile large = std::malloc(16 << 20);
+    std::free(large);
+    CHORUS_ASSIGN_OR_RETURN(thread_, StartThread("network", [this] { Run(); }));
+    return absl::OkStatus();
+  }
+  grpc::CompletionQueue* queue() const { return queue_.get(); }
+  /// The tag for an operation, whose end calls `done` with whether it succeeded.
+  void* Then(std::function<void(bool)> done) {
+    ++pending_;
+    return new std::function<void(bool)>(std::move(done));
+  }
+
+ private:
+  void Run() {
+    void* tag = nullptr;
+    for (bool ok = false; queue_->Next(&tag, &ok);) {
+      (*std::unique_ptr<std::function<void(bool)>>(static_cast<std::function<void(bool)>*>(tag)))(
+          ok);
+      if (--pending_ == 0) Wake(this);
+    }
+  }
+
+  const std::unique_ptr<grpc::CompletionQueue> queue_;
+  std::atomic<int64_t> pending_ = 0;
+  std::thread thread_;
 };
 
-absl::Status Explain(const caf::error& error, bool tls) {
-  if (error == caf::sec::connection_timeout || error == caf::sec::request_timeout) {
-    return Unavailable("it does not answer",
-                       tls ? "" : "; if it uses TLS, give a certificate, a key and an authority");
-  }
-  if (error == caf::sec::cannot_connect_to_node && !tls) return Unavailable("cannot connect");
-  if (error == caf::sec::disconnect_during_handshake || error == caf::sec::cannot_connect_to_node) {
-    return Unavailable(
-        "it refused the connection; ",
-        tls ? "both sides need TLS, with certificates from the authority that the other trusts"
-            : "if it uses TLS, give a certificate, a key and an authority");
-  }
-  return Unavailable("it is not a Chorus worker");
-}
+// What the two ends have in common. No bytes are copied in either direction.
+template <class Context, class Stream>
+struct GrpcCall : Call, std::enable_shared_from_this<GrpcCall<Context, Stream>> {
+  using ReadDone = std::function<void(absl::StatusOr<Packet>)>;
 
-// CAF leaves a broker's mailbox open when it ends, where a late message would keep it for ever.
-void CloseMailboxAtExit(caf::io::basp_broker& broker) {
-  broker.attach_functor([&mailbox = broker.mailbox()](const caf::error& reason) {
-    if (mailbox.closed()) return;
-    mailbox.close();
-    caf::detail::sync_request_bouncer bounce{reason};
-    while (mailbox.queue().new_round(1000, bounce).consumed_items > 0) {
+  explicit GrpcCall(Poller& poller) : poller(poller) {}
+
+  void Read(ReadDone done) override {
+    stream->Read(&received, Then([this, done = std::move(done)](bool ok) {
+      const auto slices = std::make_shared<std::vector<grpc::Slice>>();
+      if (!ok || !std::exchange(received, {}).Dump(slices.get()).ok()) return Explain(done);
+      Packet packet;
+      for (const grpc::Slice& slice : *slices)
+        packet.emplace_back(slices, std::span((std::byte*)slice.begin(), slice.size()));
+      done(std::move(packet));
+    }));
+  }
+
+  void Write(const Packet& packet, std::function<void()> done) override {
+    std::vector<grpc::Slice> slices;
+    for (const HostBuffer& part : packet) {
+      const auto drop = [](void* owner) { delete static_cast<HostBuffer*>(owner); };
+      if (part.size() > 0)
+        slices.emplace_back(part.data(), part.size(), drop, new HostBuffer(part));
     }
-  });
-}
+    written = true;
+    stream->Write(grpc::ByteBuffer(slices.data(), slices.size()),
+                  Then([done = std::move(done)](bool /*ok*/) { done(); }));
+  }
+
+  void Close(const absl::Status& /*cause*/) override { context.TryCancel(); }
+  /// Tells a reader why the call has ended.
+  virtual void Explain(const ReadDone& done) = 0;
+
+  void* Then(std::function<void(bool)> done) {
+    return poller.Then(
+        [self = this->shared_from_this(), done = std::move(done)](bool ok) { done(ok); });
+  }
+
+  Poller& poller;
+  Context context;
+  std::unique_ptr<Stream> stream;
+  grpc::ByteBuffer received;
+  bool written = false;
+};
+
+struct ApplicationCall final : GrpcCall<grpc::ClientContext, grpc::GenericClientAsyncReaderWriter> {
+  using GrpcCall::GrpcCall;
+
+  void Explain(const ReadDone& done) override {
+    stream->Finish(&status, Then([this, done](bool /*ok*/) {
+      const auto code = static_cast<absl::StatusCode>(status.error_code());
+      done(status.ok() ? Unavailable("it has ended the call")
+                       : absl::Status(code, status.error_message()));
+    }));
+  }
+
+  grpc::Status status;
+};
+
+struct WorkerCall final
+    : GrpcCall<grpc::GenericServerContext, grpc::GenericServerAsyncReaderWriter> {
+  using GrpcCall::GrpcCall;
+
+  void Explain(const ReadDone& done) override { done(Unavailable("the application has gone")); }
+  void Close(const absl::Status& cause) override {
+    if (written) return context.TryCancel();
+    stream->Finish({static_cast<grpc::StatusCode>(cause.code()), std::string(cause.message())},
+                   Then([](bool /*ok*/) {}));
+  }
+};
+
+class Server final : public WorkerServer {
+ public:
+  ~Server() override {
+    listener_.reset();
+    opener_->Stop();
+    if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
+    poller_.reset();
+  }
+
+  absl::Status Start(const WorkerOptions& options, Host host) {
+    host_ = std::move(host);
+    CHORUS_ASSIGN_OR_RETURN(credentials_, WorkerCredentials(options.tls));
+    own_user_only_ = options.tls.certificate.empty() && !options.insecure;
+    CHORUS_ASSIGN_OR_RETURN(own_, Address::Parse(options.listen));
+    CHORUS_ASSIGN_OR_RETURN(listener_, Listener::Open(own_, own_user_only_));
+    address_ = (own_ = listener_->address()).ToString();
+
+    grpc::ServerBuilder builder;
+    for (const auto& [name, value] : ChannelSettings(options.silence_limit))
+      builder.AddChannelArgument(name, value);
+    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials_);
+    builder.RegisterAsyncGenericService(&service_);
+    poller_ = std::make_unique<Poller>(builder.AddCompletionQueue());
+    if ((server_ = builder.BuildAndStart()) == nullptr) return Unavailable("gRPC cannot start");
+    CHORUS_RETURN_IF_ERROR(poller_->Start());
+    Accept(*poller_);
+    return listener_->Start([this](int listening, int connected) {
+      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters own = {listening,
+                                                                                     connected};
+      acceptor_->HandleNewConnection(&own);
+    });
+  }
+
+  const std::string& address() const override { return address_; }
+
+ private:
+  void Accept(Poller& poller) {
+    const auto call = std::make_shared<WorkerCall>(poller);
+    call->stream = std::make_unique<grpc::GenericServerAsyncReaderWriter>(&call->context);
+    auto* const queue = static_cast<grpc::ServerCompletionQueue*>(poller.queue());
+    service_.RequestCall(&call->context, call->stream.get(), queue, queue,
+                         poller.Then([=, this](bool ok) {
+                           if (!ok) return;
+                           Accept(call->poller);
+                           const absl::Status started = opener_->Submit([=, this] {
+                             if (const absl::Status refusal = Admit(call); !refusal.ok())
+                               call->Close(refusal);
+                           });
+                           if (!started.ok()) call->Close(Unavailable(started.message()));
+                         }));
+  }
+
+  // Nothing is read from a call before this, so gRPC holds back what a stranger sends.
+  absl::Status Admit(const std::shared_ptr<WorkerCall>& call) {
+    if (own_user_only_) CHORUS_RETURN_IF_ERROR(CheckSameUser(call->context.peer(), own_));
+    const auto& metadata = call->context.client_metadata();
+    const auto bytes = metadata.find(kHelloKey);
+    if (call->context.method() != kMethod || bytes == metadata.end())
+      return FailedPrecondition("it serves ", kMethod, ", and not ", call->context.method());
+    CHORUS_ASSIGN_OR_RETURN(const Hello hello,
+                            Decode<Hello>({HostBuffer::Borrow(
+                                const_cast<char*>(bytes->second.data()), bytes->second.size())}));
+    return host_(hello, own_, call);
+  }
+
+  Host host_;
+  std::shared_ptr<grpc::ServerCredentials> credentials_;
+  bool own_user_only_ = true;
+  Address own_;
+  std::string address_;
+  const std::unique_ptr<TaskQueue> opener_ = MakeThreadQueue("opener");
+  grpc::AsyncGenericService service_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
+  std::unique_ptr<Poller> poller_;
+  std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<Listener> listener_;
+};
 
 }  // namespace
 
-struct Network::State {
-  caf::actor Middleman() {
-    return caf::actor_cast<caf::actor>(tls ? system->openssl_manager().actor_handle()
-                                           : system->middleman().actor_handle());
-  }
-
-  absl::StatusOr<caf::actor> Find(const Address& address, const std::atomic<bool>& stop) {
-    const caf::scoped_actor self(*system);
-    const Clock::time_point give_up = Clock::now() + kSilence;
-    caf::actor worker;
-    caf::error error;
-    // CAF also times out a handshake that has merely had no answer by the next heartbeat.
-    do {
-      self->request(Middleman(), seconds(5), caf::connect_atom_v, address.host, address.port)
-          .receive(
-              [&](const caf::node_id&, const caf::strong_actor_ptr& published,
-                  const std::set<std::string>&) {
-                worker = caf::actor_cast<caf::actor>(published);
-                error = {};
-              },
-              [&](caf::error& failure) { error = std::move(failure); });
-    } while (error == caf::sec::connection_timeout && !stop && Clock::now() < give_up);
-    if (!worker) return Explain(error, tls);
-    return worker;
-  }
-
-  bool tls = false;
-  caf::actor_system_config config;
-  std::optional<caf::actor_system> system;
-  caf::actor door;
-};
-
-absl::StatusOr<std::unique_ptr<Network>> Network::Start(const TlsFiles& tls) {
-  auto state = std::make_unique<State>();
-  caf::actor_system_config& config = state->config;
-  config.load<caf::io::middleman>();
-  state->tls = UsesTls(tls);
-  if (state->tls) {
-    CHORUS_RETURN_IF_ERROR(CheckTlsFiles(tls));
-    config.openssl_certificate = tls.certificate;
-    config.openssl_key = tls.key;
-    config.openssl_cafile = tls.authority;
-    config.load<caf::openssl::manager>().add_thread_hook<TlsThreads>();
-  }
-  config.set("scheduler.max-threads", 1);
-  config.set("middleman.app-identifiers", std::vector<std::string>{"chorus"});
-  config.set("middleman.heartbeat-interval", kHeartbeat);
-  config.set("middleman.connection-timeout", kSilence);
-  TuneScheduler(config);
-  Link::Configure(config);
-  caf::actor_system& system = state->system.emplace(config);
-  system.middleman().backend().post([&system] { CloseMailboxAtExit(BaspOf(system)); });
-  return std::unique_ptr<Network>(new Network(std::move(state)));
+absl::StatusOr<Dialer> MakeDialer(const RuntimeOptions& options) {
+  CHORUS_ASSIGN_OR_RETURN(auto credentials, ApplicationCredentials(options.tls));
+  const auto poller = std::make_shared<Poller>(std::make_unique<grpc::CompletionQueue>());
+  CHORUS_RETURN_IF_ERROR(poller->Start());
+  grpc::ChannelArguments arguments;
+  for (const auto& [name, value] : ChannelSettings(options.silence_limit))
+    arguments.SetInt(name, value);
+  return [=, tls = options.tls](const std::string& address, const Hello& hello) {
+    const auto call = std::make_shared<ApplicationCall>(*poller);
+    const HostBuffer bytes = Encode(hello).back();
+    call->context.AddMetadata(kHelloKey,
+                              std::string(reinterpret_cast<char*>(bytes.data()), bytes.size()));
+    const auto channel = grpc::CreateCustomChannel(
+        "dns:///" + address, ApplicationCredentials(tls).value_or(credentials), arguments);
+    call->stream = grpc::GenericStub(channel).PrepareCall(&call->context, kMethod, poller->queue());
+    call->stream->StartCall(call->Then([](bool /*ok*/) {}));
+    return call;
+  };
 }
 
-Network::Network(std::unique_ptr<State> state) : state_(std::move(state)) {}
-
-Network::~Network() {
-  if (state_->door)
-    caf::anon_send_exit(std::exchange(state_->door, nullptr), caf::exit_reason::user_shutdown);
-  state_->system->middleman().backend().post(Link::CloseAll);
-}
-
-absl::StatusOr<uint16_t> Network::Serve(const Address& address, Host host) {
-  state_->door = state_->system->spawn([host](caf::event_based_actor* self) -> caf::behavior {
-    self->set_default_handler(caf::drop);
-    return {[self, host](int32_t version, const caf::actor& counterpart, std::string& hello) {
-      const auto caller = caf::actor_cast<caf::actor>(self->current_sender());
-      if (!caller || !counterpart) return;
-      const Link link = Link::Spawn(self->system());
-      link.Pair(counterpart);
-      auto answer = [caller, link](const absl::StatusOr<std::string>& welcome) {
-        const absl::Status& status = welcome.status();
-        caf::anon_send(caller, static_cast<int32_t>(status.code()),
-                       welcome.value_or(std::string(status.message())),
-                       status.ok() ? link.actor() : nullptr);
-        if (!status.ok()) link.Close(status);
-      };
-      if (version == detail::kProtocolVersion) return host(std::move(hello), link, answer);
-      answer(FailedPrecondition("it speaks protocol version ", detail::kProtocolVersion,
-                                ", but the application speaks ", version,
-                                "; run the same release of Chorus on both"));
-    }};
-  });
-  absl::StatusOr<uint16_t> bound;
-  const caf::scoped_actor self(*state_->system);
-  self->request(state_->Middleman(), caf::infinite, caf::publish_atom_v, address.port,
-                caf::actor_cast<caf::strong_actor_ptr>(state_->door), std::set<std::string>(),
-                address.host, /*reuse=*/true)
-      .receive([&](uint16_t port) { bound = port; },
-               [&](const caf::error&) {
-                 bound = Unavailable("cannot listen on ", address.ToString(),
-                                     ": it is in use, not allowed, or not this machine's");
-               });
-  return bound;
-}
-
-absl::StatusOr<Network::Accepted> Network::Connect(const Address& address, const std::string& hello,
-                                                   const std::atomic<bool>& stop, int version) {
-  CHORUS_ASSIGN_OR_RETURN(const Address reached, address.Reach());
-  CHORUS_ASSIGN_OR_RETURN(const caf::actor worker, state_->Find(reached, stop));
-  const caf::scoped_actor self(*state_->system);
-  const Link link = Link::Spawn(*state_->system);
-  self->monitor(worker);
-  self->send(worker, int32_t{version}, link.actor(), hello);
-  std::optional<absl::Status> outcome;
-  std::string welcome;
-  for (const Clock::time_point give_up = Clock::now() + kOpening; !outcome;) {
-    self->receive(
-        [&](int32_t code, const std::string& message, const caf::actor& counterpart) {
-          outcome = absl::Status(static_cast<absl::StatusCode>(code), message);
-          if (!counterpart) return outcome->Update(Unavailable("it is shutting down"));
-          link.Pair(counterpart);
-          welcome = message;
-        },
-        [&](const caf::down_msg&) { outcome = Unavailable("the connection broke"); },
-        caf::after(milliseconds(50)) >>
-            [&] {
-              if (stop || Clock::now() > give_up) outcome = Unavailable("it does not answer");
-            });
-  }
-  if (outcome->ok()) return Accepted{link, std::move(welcome)};
-  link.Close(*outcome);
-  return *outcome;
+absl::StatusOr<std::unique_ptr<WorkerServer>> Serve(const WorkerOptions& options, Host host) {
+  auto server = std::make_unique<Server>();
+  CHORUS_RETURN_IF_ERROR(server->Start(options, std::move(host)));
+  return server;
 }
 
 }  // namespace chorus::cluster

@@ -1,50 +1,27 @@
 #pragma once
 
-#include <absl/status/statusor.h>
+// Calls over gRPC, which brings flow control, size limits, keep-alive and TLS.
 
-#include <atomic>
-#include <functional>
-#include <memory>
-#include <string>
-
-#include "chorus/actors/cluster/address.h"
+#include "chorus/actors/cluster/cluster.h"
 #include "chorus/actors/cluster/link.h"
-#include "chorus/actors/options.h"
-#include "chorus/messages/wire.h"
+#include "chorus/actors/cluster/listener.h"
+#include "chorus/runtime/device/task_thread.h"
 
 namespace chorus::cluster {
 
-/// An actor system of its own with CAF's networking, so that the application's needs no set-up.
-/// It notices a peer that has died at once, and one that is frozen or cut off within 2.25 s.
-class Network {
- public:
-  /// Takes or refuses a runtime that has said `hello`, by calling `answer` with its welcome on any
-  /// thread, but before the network is destroyed. Must not block. A link that is refused is closed.
-  using Host = std::function<void(std::string hello, Link link,
-                                  std::function<void(const absl::StatusOr<std::string>&)> answer)>;
+/// Starts a call to the worker at `address`. Never blocks: the first read shows any failure.
+using Dialer = std::function<std::shared_ptr<Call>(const std::string& address, const Hello& hello)>;
+/// Its thread ends with its last copy, by when each of its calls must have been closed.
+absl::StatusOr<Dialer> MakeDialer(const RuntimeOptions& options);
 
-  struct Accepted {
-    Link link;
-    std::string welcome;
-  };
+/// Takes an application that has been let in, on a thread that may block. After an error the call
+/// is closed for it.
+using Host = std::function<absl::Status(const Hello&, const Address& own, std::shared_ptr<Call>)>;
+/// Destroying the server ends its calls, and blocks until their owners have let go of them.
+absl::StatusOr<std::unique_ptr<WorkerServer>> Serve(const WorkerOptions& options, Host host);
 
-  static absl::StatusOr<std::unique_ptr<Network>> Start(const TlsFiles& tls);
-  /// Closes every link, and blocks until their listeners have heard.
-  ~Network();
-
-  /// Listens on a resolved address, and gives the port. Called at most once.
-  absl::StatusOr<uint16_t> Serve(const Address& address, Host host);
-  /// Blocks until the worker has answered `hello`, or is lost, or `stop` is set.
-  absl::StatusOr<Accepted> Connect(const Address& address, const std::string& hello,
-                                   const std::atomic<bool>& stop,
-                                   int version = detail::kProtocolVersion);
-
- private:
-  struct State;
-
-  explicit Network(std::unique_ptr<State> state);
-
-  const std::unique_ptr<State> state_;
-};
+/// Starts a runtime's devices with `dialer`, as Cluster::Connect does.
+absl::StatusOr<Deployment> ConnectWith(const Dialer& dialer, caf::actor_system& system,
+                                       const RuntimeOptions& options, ThreadGroup& threads);
 
 }  // namespace chorus::cluster

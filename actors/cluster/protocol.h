@@ -1,17 +1,10 @@
 #pragma once
 
-// What an application and its workers say to each other. A change here, or in the commands, needs a
-// new kProtocolVersion.
+// What an application and its workers say to each other. worker.proto is its schema.
 
-#include <optional>
-#include <string>
-#include <variant>
-#include <vector>
-
-#include "chorus/actors/cluster/link.h"
 #include "chorus/actors/device/protocol.h"
 #include "chorus/actors/feeds/feed_actor.h"
-#include "chorus/runtime/collective/gloo/notice.h"
+#include "chorus/runtime/collective/gloo/peers.h"
 
 namespace chorus::cluster {
 
@@ -26,7 +19,6 @@ struct Limits {
   int64_t feed_bytes = 0;
   int host_threads = 0;
 };
-
 /// Asks a worker for a runtime. It gets replicas `worker`, `worker + workers` and so on.
 struct Hello {
   int worker = 0;
@@ -38,35 +30,29 @@ struct Hello {
   std::string platform;
   MemoryKind memory = MemoryKind::kDevice;
   Limits limits;
+  bool trusted_network = false;
 };
-
 struct Welcome {
   std::vector<DeviceFacts> devices;
+};
+/// The worker sends each one back.
+struct Heartbeat {};
+
+struct LoadOrder {
+  ProgramId program;
+  decltype(Load::source) source;
+};
+struct LoadReport {
+  ProgramId program;
+  absl::Status status;
+  ProgramSignature signature;
+  ExecutionNeeds needs;
 };
 
 struct FeedId {
   int replica = 0;
   FeedKind kind = FeedKind::kInfeed;
 };
-
-/// Why a replica that has told another of its stall will wait for ever. Like a PeerNotice, it goes
-/// from one worker to another by way of the application.
-struct Deadlock {
-  int to = 0;
-  uint64_t launch = 0;
-  absl::Status cause;
-};
-
-// To a worker.
-
-struct LoadOrder {
-  ProgramId program;
-  decltype(Load::source) source;
-};
-struct DropOrder {
-  ProgramId program;
-};
-
 /// A Subscriber. Its items come back as the feed's reports.
 struct Subscription {
   int64_t credits = 0;
@@ -98,52 +84,28 @@ struct FeedOrder {
   FeedId feed;
   std::variant<FeedQuestion, StopQuestion, RunExpected, ClientGone, WindDown> content;
 };
-
-using ToWorker =
-    std::variant<command::Orders, FeedOrder, LoadOrder, DropOrder, PeerNotice, Deadlock>;
-
-// From a worker. The times in its traces count back from when it sent them.
-
-struct LoadReport {
-  ProgramId program;
-  absl::Status status;
-  ProgramSignature signature;
-  ExecutionNeeds needs;
-};
-
 struct FeedAnswer {
   uint64_t id = 0;
   absl::Status status;
-  std::optional<Items> items;
+  std::vector<Literal> items;
 };
 struct FeedReport {
   FeedId feed;
   std::variant<FeedAnswer, OutfeedItems, OutfeedEnd> content;
 };
 
-using ToService = std::variant<command::Report, FeedReport, LoadReport, PeerNotice, Deadlock>;
+/// A ProgramId drops that program. The times in a worker's traces count back from their sending.
+using ToWorker =
+    std::variant<Heartbeat, command::Orders, FeedOrder, LoadOrder, ProgramId, PeerMessage>;
+using ToService = std::variant<Heartbeat, command::Report, FeedReport, LoadReport, PeerMessage>;
 
-// Lanes, in both directions.
+/// A message's host buffers, which are not copied, and then its fields.
+using Frame = std::vector<HostBuffer>;
 
-/// Orders, reports and notices, without large payloads.
-inline constexpr int kCommandLane = 0;
-/// Large payloads, and programs.
-inline constexpr int kBulkLane = 1;
-inline int LaneOf(FeedId feed) { return 2 + 2 * feed.replica + static_cast<int>(feed.kind); }
-
-/// Whether a payload would hold up the commands behind it.
-bool IsLarge(const std::shared_ptr<command::Payload>& payload);
-
-void ShiftSpans(Trace& trace, int64_t ns);
-
-Frame Encode(const ToWorker& message);
-Frame Encode(const ToService& message);
-std::string Encode(const Hello& hello);
-std::string Encode(const Welcome& welcome);
-/// InvalidArgument for what Encode cannot have made.
-absl::Status Decode(const Frame& frame, ToWorker& message);
-absl::Status Decode(const Frame& frame, ToService& message);
-absl::Status Decode(const std::string& bytes, Hello& hello);
-absl::Status Decode(const std::string& bytes, Welcome& welcome);
+/// For Hello, Welcome, ToWorker and ToService.
+template <class Message>
+Frame Encode(const Message& message);
+template <class Message>
+absl::StatusOr<Message> Decode(const Frame& frame);
 
 }  // namespace chorus::cluster

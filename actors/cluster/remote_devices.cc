@@ -1,195 +1,159 @@
 #include "chorus/actors/cluster/remote_devices.h"
 
 #include <caf/actor_system.hpp>
-#include <map>
 #include <set>
 
 #include "chorus/actors/cluster/remote_feed.h"
-#include "chorus/actors/device/local_devices.h"
 #include "chorus/actors/support/runtime_actor.h"
 #include "chorus/runtime/core/status.h"
 
 namespace chorus::cluster {
 namespace {
 
-struct FromWorker : InternalMessage {
-  ToService message;
-};
+// A worker is silent once a whole beat has passed without a byte from it. Questions about its state
+// wait for some more, since a busy machine can miss one.
+constexpr auto kBeat = std::chrono::milliseconds(200);
+constexpr int kBeatsForState = 5;
+
 struct Relay : InternalMessage {
-  ToWorker message;
-};
-struct Recalled : InternalMessage {
-  uint64_t key = 0;
-};
-struct LinkClosed : InternalMessage {
-  absl::Status cause;
-};
-struct Rejoined : InternalMessage {
-  Link link;
+  PeerMessage message;
 };
 
 // What the stand-ins of one runtime share. It does not change once they run.
 struct Directory {
-  FeedInbox& InboxOf(FeedId feed) {
-    return inboxes[2 * feed.replica + static_cast<int>(feed.kind)];
-  }
-  int replicas() const { return static_cast<int>(inboxes.size() / 2); }
-  int WorkerOf(int replica) const { return replica % static_cast<int>(workers.size()); }
-
-  std::deque<FeedInbox> inboxes;
+  Dialer dialer;
+  std::shared_ptr<TaskThread> copier;
   std::vector<caf::actor_addr> workers;
 };
 
-class Listener final : public LinkListener {
- public:
-  Listener(std::shared_ptr<Directory> directory, int worker)
-      : directory_(std::move(directory)), worker_(worker) {}
+Literal BytesAsLiteral(const HostBuffer& bytes) {
+  return {Shape::Of<uint8_t>({bytes.size()}), bytes};
+}
 
-  absl::Status OnFrame(Frame frame) override {
-    ToService message;
-    CHORUS_RETURN_IF_ERROR(Decode(frame, message));
-    if (auto* notice = std::get_if<PeerNotice>(&message)) return PassOn(*notice);
-    if (auto* deadlock = std::get_if<Deadlock>(&message)) return PassOn(*deadlock);
-    if (auto* report = std::get_if<FeedReport>(&message)) {
-      const auto [replica, kind] = report->feed;
-      if (replica < 0 || replica >= directory_->replicas() || kind > FeedKind::kOutfeed)
-        return InvalidArgument("malformed message: there is no such feed");
-      std::visit([&](auto& news) { directory_->InboxOf(report->feed).news.Push(std::move(news)); },
-                 report->content);
-    } else {
-      Tell(FromWorker{{}, std::move(message)});
-    }
-    return absl::OkStatus();
+// Turns a large array's upload into writes, so that the worker never holds it twice and fills the
+// device as it arrives. Each inherits the failure of the one before, and the last keeps the id.
+std::vector<command::CommandPtr> Divide(command::CommandPtr whole) {
+  constexpr int64_t kPartBytes = 4 << 20;
+  const auto* upload = std::get_if<command::Upload>(&whole->operation);
+  const Shape shape = upload != nullptr ? upload->shape : Shape();
+  if (!shape.is_array() || shape.host_bytes() <= kPartBytes || !shape.is_row_major() ||
+      IsSubByte(shape.type()) ||
+      shape.WithoutLayout() != whole->payload->value.shape().WithoutLayout() ||
+      !whole->payload->value.shape().is_row_major()) {
+    return {std::move(whole)};
   }
-  void OnRecalled(uint64_t key) override { Tell(Recalled{{}, key}); }
-  void OnClosed(const absl::Status& cause) override { Tell(LinkClosed{{}, cause}); }
-
- private:
-  template <class Message>
-  absl::Status PassOn(Message& message) {
-    if (message.to < 0) return InvalidArgument("malformed message: a notice is for nobody");
-    const caf::actor_addr& worker = directory_->workers[directory_->WorkerOf(message.to)];
-    Post(worker, Relay{{}, std::move(message)});
-    return absl::OkStatus();
+  std::vector<command::CommandPtr> parts;
+  for (int64_t offset = 0; offset < shape.host_bytes(); offset += kPartBytes) {
+    command::Command& part = *parts.emplace_back(std::make_shared<command::Command>(*whole));
+    part.request += parts.size() << 40;
+    part.operation = command::Write{offset};
+    part.payload = std::make_shared<command::Payload>(
+        command::Payload{.bytes = {whole->payload->value.buffer().Slice(offset, kPartBytes)}});
+    whole->creates.clear();
   }
-
-  template <class Message>
-  void Tell(Message message) {
-    Post(directory_->workers[worker_], std::move(message));
-  }
-
-  const std::shared_ptr<Directory> directory_;
-  const int worker_;
-};
+  parts.back()->request = whole->request;
+  return parts;
+}
 
 // Stands in for one worker's devices and its loader.
 class RemoteDevices final : public RuntimeActor {
  public:
-  RemoteDevices(caf::actor_config& config, int worker, Link link, std::shared_ptr<Dialer> dialer,
-                std::shared_ptr<Directory> directory, std::shared_ptr<TaskThread> copier)
+  /// `feeds` are by lane.
+  RemoteDevices(caf::actor_config& config, RemoteWorker worker,
+                std::shared_ptr<const Directory> directory,
+                std::map<int, std::shared_ptr<FeedInbox>> feeds)
       : RuntimeActor(config),
-        worker_(worker),
-        link_(std::move(link)),
-        dialer_(std::move(dialer)),
+        worker_(std::move(worker)),
         directory_(std::move(directory)),
-        copier_(std::move(copier)) {}
+        feeds_(std::move(feeds)) {}
 
   const char* name() const override { return "chorus.remote_devices"; }
 
   caf::behavior make_behavior() override {
-    return Handlers(
-        this, detail::TypeList<ToDevice, FromWorker, SendToFeed, Relay, Recalled, Load, DropProgram,
-                               AddKernel, LinkClosed, Rejoined, ReportTo, Attach>());
+    return Handlers(this, detail::TypeList<LinkEvent, ToDevice, SendToFeed, Relay, Wakeup, Load,
+                                           DropProgram, AddKernel, ReportTo, Attach>());
   }
 
   void on_exit() override {
-    link_.Close(RuntimeStopped());
+    Disconnect(RuntimeStopped());
     commands_.clear();
-    dialer_.reset();
     directory_.reset();
-    copier_.reset();
     tracker_ = service_ = nullptr;
   }
 
-  void On(Attach& attach) { service_ = std::move(attach.service); }
+  void On(Attach& attach) {
+    service_ = std::move(attach.service);
+    Rejoin(absl::OkStatus());
+    alarm_.Set(alarm_.now() + kBeat);
+  }
   void On(ReportTo& message) {
-    if (!std::exchange(tracker_, std::move(message.tracker)))
-      link_.Listen(std::make_shared<Listener>(directory_, worker_));
+    if (!std::exchange(tracker_, std::move(message.tracker)) && !health_.ok()) SetHealth(health_);
   }
-
-  void On(ToDevice& message) {
-    command::Orders& orders = message.orders;
-    if (!health_.ok()) {
-      for (const command::Order& order : orders.orders) {
-        if (const auto* command = std::get_if<command::CommandPtr>(&order))
-          Tell({.replica = orders.replica, .completions = {{(*command)->request, health_}}});
-      }
-      return;
-    }
-    const auto withheld = std::ranges::remove_if(
-        orders.orders, [&](command::Order& order) { return !Prepare(orders.replica, order); });
-    orders.orders.erase(withheld.begin(), withheld.end());
-    link_.Send(kCommandLane, Encode(ToWorker(std::move(orders))));
+  void On(Relay& relay) { Send(Link::kPeerLane, std::move(relay.message)); }
+  void On(AddKernel& add) {
+    add.reply->Fail(Unimplemented(
+        "kernels are never sent to workers; give each its own in WorkerOptions::kernels"));
   }
-
-  void On(SendToFeed& message) {
-    const FeedId feed = message.order.feed;
-    if (health_.ok()) return link_.Send(LaneOf(feed), Encode(ToWorker(std::move(message.order))));
-    if (const auto* question = std::get_if<FeedQuestion>(&message.order.content))
-      directory_->InboxOf(feed).news.Push(FeedAnswer{question->id, health_});
-  }
-  void On(Relay& relay) { link_.Send(kCommandLane, Encode(relay.message)); }
 
   void On(Load& load) {
     if (!health_.ok()) return Post(service_, Loaded{{}, load.program, health_});
     SendLoad(programs_[load.program.id] = {load.program, std::move(load.source)});
   }
   void On(DropProgram& drop) {
-    if (programs_.erase(drop.program.id) > 0)
-      link_.Send(kBulkLane, Encode(ToWorker(DropOrder{drop.program})));
+    if (programs_.erase(drop.program.id) > 0) Send(Link::kBulkLane, drop.program);
     EndLoad(drop.program);
   }
-  void On(AddKernel& add) {
-    add.reply->Fail(Unimplemented(
-        "kernels are never sent to workers; give each its own in WorkerOptions::kernels"));
+
+  void On(ToDevice& message) {
+    command::Orders& orders = message.orders;
+    for (command::Order& order : std::exchange(orders.orders, {}))
+      std::visit([&](auto& content) { Prepare(content, orders); }, order);
+    if (health_.ok()) Send(Link::kCommandLane, std::move(orders));
+    if (silent_beats_ > 0) AnswerForSilence();
   }
 
-  void On(FromWorker& news) {
-    if (auto* report = std::get_if<command::Report>(&news.message)) return Hear(*report);
-    auto& loaded = std::get<LoadReport>(news.message);
-    if (health_.ok())
-      Post(service_,
-           Loaded{{}, loaded.program, loaded.status, std::move(loaded.signature), loaded.needs});
-    EndLoad(loaded.program);
-  }
-
-  void On(Recalled& recalled) {
-    const auto entry = recalls_.extract(recalled.key);
-    if (!entry.empty()) Tell(std::move(entry.mapped()));
-  }
-
-  void On(LinkClosed& closed) {
-    link_ = {};
-    connected_ = false;
-    if (health_.ok()) {
-      SetHealth(Unavailable("worker ", dialer_->AddressOf(worker_),
-                            " is lost: ", closed.cause.message()));
-      for (const auto& [key, command] : std::exchange(commands_, {}))
-        Tell({.replica = key.first, .completions = {{key.second, health_}}});
-      for (auto& [key, report] : std::exchange(recalls_, {})) Tell(std::move(report));
-      for (const uint64_t program : loading_) Post(service_, Loaded{{}, {program}, health_});
+  void On(SendToFeed& message) {
+    const int lane = Link::LaneOf(message.order.feed);
+    FeedInbox& feed = *feeds_.at(lane);
+    const auto* question = std::get_if<FeedQuestion>(&message.order.content);
+    const auto* stop = std::get_if<StopQuestion>(&message.order.content);
+    if (question != nullptr && !health_.ok()) feed.Push(FeedAnswer{question->id, health_});
+    if (message.reply != nullptr) {
+      if (link_ && link_->Recall(lane, {lane, stop->id}))
+        feed.Push(FeedAnswer{stop->id, stop->cause});
+      return message.reply->Fail(stop->cause);
     }
-    loading_.clear();
-    dialer_->Redial(worker_,
-                    [self = address()](const Link& link) { Post(self, Rejoined{{}, link}); });
+    if (stop != nullptr && silent_beats_ > 0) feed.Push(Silence{Caveat()});
+    if (health_.ok()) Send(lane, message.order, {question ? lane : 0, question ? question->id : 0});
   }
 
-  void On(Rejoined& rejoined) {
-    link_ = std::move(rejoined.link);
-    link_.Listen(std::make_shared<Listener>(directory_, worker_));
-    connected_ = true;
-    for (const auto& [id, order] : programs_) SendLoad(order);
-    EndLoad({});
+  void On(LinkEvent& event) {
+    if (event.call == worker_.call) return Rejoin(event.read->status());
+    if (!link_ || event.call.get() != &link_->call()) return;
+    if (event.read) heard_ = true, silent_beats_ = 0;
+    const absl::Status status = link_->Take(event, [&](const Frame& frame) -> absl::Status {
+      CHORUS_ASSIGN_OR_RETURN(ToService message, Decode<ToService>(frame));
+      const bool sound = std::visit([&](auto& content) { return Hear(content); }, message);
+      return sound ? absl::OkStatus() : InvalidArgument("it speaks of a replica that it lacks");
+    });
+    if (!status.ok()) Lose(status);
+  }
+
+  void On(Wakeup& /*message*/) {
+    if (!alarm_.Rang()) return;
+    alarm_.Set(alarm_.now() + kBeat);
+    if (!link_ && worker_.call == nullptr) {
+      worker_.call = directory_->dialer(worker_.address, worker_.hello);
+      worker_.call->Read([self = address(), call = worker_.call](absl::StatusOr<Packet> welcome) {
+        Post(self, LinkEvent{{}, call, std::move(welcome)});
+      });
+    } else if (std::exchange(heard_, false)) {
+      Send(Link::kCommandLane, Heartbeat());
+    } else if (link_) {
+      ++silent_beats_;
+      AnswerForSilence();
+      for (const auto& [lane, feed] : feeds_) feed->Push(Silence{Caveat()});
+    }
   }
 
  private:
@@ -198,183 +162,243 @@ class RemoteDevices final : public RuntimeActor {
     std::optional<Literal> destination;
     /// The destination is the bytes of a Read.
     bool raw = false;
-    /// A large payload waits here until the worker is ready for it. It then goes in a lane of its
-    /// own, under `key`, so it holds up no command.
-    std::optional<command::Proceed> withheld;
-    bool worker_ready = false;
-    uint64_t key = 0;
+    /// The commands that the worker has for it.
+    std::vector<RequestId> parts;
+    /// Not OK once it has been stopped.
+    absl::Status stop;
   };
   using Key = std::pair<int, RequestId>;
 
+  void AfterMessages() override {
+    if (link_) link_->Flush();
+  }
+  void Send(int lane, const ToWorker& message, Key key = {}) {
+    if (link_) link_->Send(lane, Encode(message), key);
+  }
   void Tell(command::Report report) { Post(tracker_, FromDevice{{}, std::move(report)}); }
+  void Complete(Key key, const absl::Status& status, command::Result result = {}) {
+    Tell({.replica = key.first, .completions = {{key.second, status, std::move(result)}}});
+  }
 
-  // False if the order is not to be sent now.
-  bool Prepare(int replica, command::Order& order) {
-    if (const auto* held = std::get_if<command::CommandPtr>(&order)) {
-      command::Command* const command = held->get();
-      Unfinished& entry = commands_[{replica, command->request}];
-      if (const auto* download = std::get_if<command::Download>(&command->operation))
-        entry.destination = download->destination.value;
-      if (const auto* read = std::get_if<command::Read>(&command->operation);
-          read && read->destination.value) {
-        entry.destination = BytesAsLiteral(*read->destination.value);
-        entry.raw = true;
-      }
-      if (IsLarge(command->payload))
-        entry.withheld = {command->request, std::move(command->payload)};
-    } else if (auto* proceed = std::get_if<command::Proceed>(&order);
-               proceed && IsLarge(proceed->payload)) {
-      if (const auto found = commands_.find({replica, proceed->request});
-          found != commands_.end()) {
-        found->second.withheld = std::move(*proceed);
-        SendPayload(replica, found->second);
-      }
-      return false;
+  // Each adds to `out` what goes in the command lane.
+  void Prepare(command::CommandPtr& command, command::Orders& out) {
+    const Key key = {out.replica, command->request};
+    const command::Operation& operation = command->operation;
+    // Earlier orders are as good as taken, since nothing that is sent later can overtake them.
+    if (!health_.ok() ||
+        (std::holds_alternative<command::Wait>(operation) && command->inputs.empty()))
+      return Complete(key, health_);
+    Unfinished& entry = commands_[key];
+    if (const auto* download = std::get_if<command::Download>(&operation))
+      entry.destination = download->destination.value;
+    if (const auto* read = std::get_if<command::Read>(&operation); read && read->destination.value)
+      entry = {BytesAsLiteral(*read->destination.value), /*raw=*/true};
+    if (std::holds_alternative<command::Measure>(operation) ||
+        std::holds_alternative<StartTrace>(operation) ||
+        std::holds_alternative<StopTrace>(operation)) {
+      impatient_.insert(key);
     }
+    for (command::CommandPtr& part : Divide(std::move(command))) {
+      if (Link::IsLarge(part->payload)) SendApart(key, {part->request, std::move(part->payload)});
+      entry.parts.push_back(part->request);
+      out.orders.emplace_back(std::move(part));
+    }
+  }
+  void Prepare(command::Proceed& proceed, command::Orders& out) {
+    const Key key = {out.replica, proceed.request};
+    if (!Link::IsLarge(proceed.payload)) return void(out.orders.emplace_back(proceed));
+    if (commands_.contains(key)) SendApart(key, proceed);
+  }
+  void Prepare(command::Abort& abort, command::Orders& out) {
+    const auto found = commands_.find({out.replica, abort.request});
+    if (found == commands_.end()) return;
+    found->second.stop = abort.cause;
+    impatient_.insert(found->first);
+    for (const RequestId part : found->second.parts) {
+      abort.request = part;
+      out.orders.emplace_back(abort);
+    }
+  }
+  void SendApart(Key key, const command::Proceed& proceed) {
+    Send(Link::kBulkLane, command::Orders{.replica = key.first, .orders = {proceed}}, key);
+  }
+
+  std::optional<Unfinished> Forget(Key key) {
+    if (link_) link_->Recall(Link::kBulkLane, key);
+    impatient_.erase(key);
+    auto node = commands_.extract(key);
+    return node ? std::optional(std::move(node.mapped())) : std::nullopt;
+  }
+
+  std::string Caveat() const {
+    return Cat("; worker ", worker_.address, " does not answer, and may yet carry it out");
+  }
+
+  void AnswerForSilence() {
+    for (const Key& key : std::set(impatient_)) {
+      if (commands_.at(key).stop.ok() && silent_beats_ < kBeatsForState) continue;
+      const absl::Status stop = Forget(key)->stop;
+      const ReplicaStatistics unknown = {
+          .device = worker_.welcome.devices[key.first / worker_.hello.workers].name + " at " +
+                    worker_.address,
+          .health = Unavailable("worker ", worker_.address, " does not answer")};
+      stop.ok() ? Complete(key, stop, std::make_shared<ReplicaStatistics>(unknown))
+                : Complete(key, absl::Status(stop.code(), Cat(stop.message(), Caveat())));
+    }
+  }
+
+  // Each gives whether the message is about this worker's replicas.
+  bool Hear(Heartbeat& /*message*/) { return true; }
+  bool Hear(PeerMessage& message) {
+    if (message.to < 0) return false;
+    const caf::actor_addr& worker = directory_->workers[message.to % worker_.hello.workers];
+    Post(worker, Relay{{}, std::move(message)});
+    return true;
+  }
+  bool Hear(FeedReport& report) {
+    const auto feed = feeds_.find(Link::LaneOf(report.feed));
+    if (feed == feeds_.end()) return false;
+    std::visit([&](auto& news) { feed->second->Push(std::move(news)); }, report.content);
+    return true;
+  }
+  bool Hear(LoadReport& loaded) {
+    if (health_.ok())
+      Post(service_,
+           Loaded{{}, loaded.program, loaded.status, std::move(loaded.signature), loaded.needs});
+    EndLoad(loaded.program);
+    return true;
+  }
+  bool Hear(command::Report& report) {
+    if (!feeds_.contains(Link::LaneOf({report.replica}))) return false;
+    const auto later = std::ranges::remove_if(report.completions, [&](command::Completion& done) {
+      return !Finish({report.replica, done.request}, done.result);
+    });
+    report.completions.erase(later.begin(), later.end());
+    Tell(std::move(report));
     return true;
   }
 
-  static Literal BytesAsLiteral(const HostBuffer& bytes) {
-    return {Shape::Of<uint8_t>({bytes.size()}), bytes};
-  }
-
-  void SendPayload(int replica, Unfinished& entry) {
-    if (!entry.withheld || !entry.worker_ready) return;
-    entry.key = ++last_key_;
-    command::Orders orders = {.replica = replica,
-                              .orders = {*std::exchange(entry.withheld, std::nullopt)}};
-    link_.Send(kBulkLane, Encode(ToWorker(std::move(orders))), entry.key);
-  }
-
-  void Hear(command::Report& report) {
-    const int replica = report.replica;
-    if (replica < 0 || replica >= directory_->replicas() ||
-        directory_->WorkerOf(replica) != worker_)
-      return link_.Close(InvalidArgument("malformed message: it has no replica ", replica));
-    for (const RequestId request : report.ready) {
-      if (const auto found = commands_.find({replica, request}); found != commands_.end()) {
-        found->second.worker_ready = true;
-        SendPayload(replica, found->second);
-      }
-    }
-    const auto later = std::ranges::remove_if(
-        report.completions,
-        [&](command::Completion& completion) { return !Finish(replica, completion); });
-    report.completions.erase(later.begin(), later.end());
-    Tell(std::move(report));
-  }
-
-  // False if the tracker is not to hear of it now, since the caller's memory is still in use.
-  bool Finish(int replica, command::Completion& completion) {
-    const auto node = commands_.extract({replica, completion.request});
-    if (node.empty()) return false;
-    const Unfinished& entry = node.mapped();
-    if (entry.key != 0 && !completion.status.ok()) {
-      recalls_[entry.key] = {.replica = replica, .completions = {std::move(completion)}};
-      link_.Recall(entry.key);
-      return false;
-    }
-    if (auto* trace = std::get_if<std::shared_ptr<Trace>>(&completion.result); trace && *trace)
-      ShiftSpans(**trace, Tracer::Now());
-    if (auto* figures = std::get_if<std::shared_ptr<ReplicaStatistics>>(&completion.result);
-        figures && *figures)
-      (*figures)->device += Cat(" at ", dialer_->AddressOf(worker_));
-    const auto* given = std::get_if<std::shared_ptr<command::Payload>>(&completion.result);
-    if (!entry.destination || given == nullptr || *given == nullptr) return true;
+  // Gives whether the tracker is to hear of the completion now.
+  bool Finish(Key key, command::Result& result) {
+    const std::optional<Unfinished> entry = Forget(key);
+    const auto* given = std::get_if<std::shared_ptr<command::Payload>>(&result);
+    // A loan waits in the worker for a Proceed, which the tracker would no longer send.
+    if (!entry && given != nullptr)
+      Send(Link::kCommandLane, command::Orders{key.first, {}, {command::Proceed{key.second}}});
+    if (auto* trace = std::get_if<std::shared_ptr<Trace>>(&result)) (*trace)->Shift(Tracer::Now());
+    if (auto* figures = std::get_if<std::shared_ptr<ReplicaStatistics>>(&result))
+      (*figures)->device += " at " + worker_.address;
+    if (!entry || !entry->destination || given == nullptr) return entry.has_value();
 
     const command::Payload& payload = **given;
     FillDestination(
-        *copier_, payload.bytes.empty() ? payload.value : BytesAsLiteral(payload.bytes[0]),
-        *entry.destination,
-        [tracker = tracker_.address(), replica, request = completion.request,
-         raw = entry.raw](absl::StatusOr<Literal> view) {
+        *directory_->copier,
+        payload.bytes.empty() ? payload.value : BytesAsLiteral(payload.bytes[0]),
+        *entry->destination,
+        [tracker = tracker_.address(), key, raw = entry->raw](absl::StatusOr<Literal> view) {
           auto filled = std::make_shared<command::Payload>();
           if (view.ok() && raw) filled->bytes = {view->buffer()};
           if (view.ok() && !raw) filled->value = *view;
-          Post(tracker, FromDevice{{},
-                                   {.replica = replica,
-                                    .completions = {{request, view.status(), std::move(filled)}}}});
+          Post(tracker,
+               FromDevice{{},
+                          {.replica = key.first,
+                           .completions = {{key.second, view.status(), std::move(filled)}}}});
         });
     return false;
   }
 
-  void SendLoad(const LoadOrder& order) {
-    loading_.insert(order.program.id);
-    link_.Send(kBulkLane, Encode(ToWorker(order)));
+  void Disconnect(const absl::Status& cause) {
+    if (link_) link_->call().Close(cause);
+    if (worker_.call != nullptr) std::exchange(worker_.call, nullptr)->Close(cause);
+    link_.reset();
   }
 
+  void Lose(const absl::Status& cause) {
+    Disconnect(cause);
+    silent_beats_ = 0;
+    if (health_.ok()) {
+      SetHealth(Unavailable("worker ", worker_.address, " is lost: ", cause.message()));
+      for (const auto& [key, command] : std::exchange(commands_, {})) Complete(key, health_);
+      for (const uint64_t program : loading_) Post(service_, Loaded{{}, {program}, health_});
+    }
+    impatient_.clear();
+    loading_.clear();
+  }
+
+  void Rejoin(const absl::Status& welcome) {
+    if (!welcome.ok()) return Disconnect(welcome);
+    link_.emplace(std::exchange(worker_.call, nullptr), address());
+    heard_ = true;
+    for (const auto& [id, order] : programs_) SendLoad(order);
+    EndLoad({});
+  }
+
+  void SendLoad(const LoadOrder& order) {
+    loading_.insert(order.program.id);
+    Send(Link::kBulkLane, order);
+  }
   // A worker that has rejoined is healthy once it has all the programs again.
   void EndLoad(ProgramId program) {
     loading_.erase(program.id);
-    if (connected_ && loading_.empty() && !health_.ok()) SetHealth(absl::OkStatus());
+    if (link_ && loading_.empty() && !health_.ok()) SetHealth(absl::OkStatus());
   }
 
   void SetHealth(const absl::Status& health) {
     health_ = health;
-    for (int replica = worker_; replica < directory_->replicas();
-         replica += std::ssize(directory_->workers)) {
-      for (const FeedKind kind : {FeedKind::kInfeed, FeedKind::kOutfeed})
-        directory_->InboxOf({replica, kind}).news.Push(health);
+    for (const auto& [lane, feed] : feeds_) feed->Push(health);
+    const Hello& share = worker_.hello;
+    for (int replica = share.worker; replica < share.replicas; replica += share.workers)
       Tell({.replica = replica, .health = health});
-    }
   }
 
-  const int worker_;
-  Link link_;
-  bool connected_ = true;
-  absl::Status health_;
-  std::shared_ptr<Dialer> dialer_;
-  std::shared_ptr<Directory> directory_;
-  std::shared_ptr<TaskThread> copier_;
+  // Its call is the one that is being dialed, if any.
+  RemoteWorker worker_;
+  std::shared_ptr<const Directory> directory_;
+  const std::map<int, std::shared_ptr<FeedInbox>> feeds_;
   caf::actor tracker_;
   caf::actor service_;
+  std::optional<Link> link_;
+  absl::Status health_;
+  Alarm alarm_{*this};
+  bool heard_ = true;
+  int silent_beats_ = 0;
 
   std::map<Key, Unfinished> commands_;
-  // Failures that wait until the link has let go of their payloads, by key.
-  std::map<uint64_t, command::Report> recalls_;
-  uint64_t last_key_ = 0;
+  // Those that do not wait for a silent worker.
+  std::set<Key> impatient_;
   std::map<uint64_t, LoadOrder> programs_;
   std::set<uint64_t> loading_;
 };
 
 }  // namespace
 
-absl::StatusOr<Deployment> SpawnRemoteDevices(caf::actor_system& system, int replicas,
-                                              const std::shared_ptr<Dialer>& dialer,
-                                              const std::vector<Network::Accepted>& workers,
-                                              ThreadGroup& threads) {
-  const auto count = static_cast<int>(workers.size());
-  std::vector<Welcome> welcomes(count);
-  for (int worker = 0; worker < count; ++worker) {
-    if (!Decode(workers[worker].welcome, welcomes[worker]).ok() ||
-        std::ssize(welcomes[worker].devices) != ReplicaShare{worker, count}.CountOf(replicas)) {
-      return Unavailable("worker ", dialer->AddressOf(worker), ": its welcome is malformed");
+Deployment SpawnRemoteDevices(caf::actor_system& system, const std::vector<RemoteWorker>& workers,
+                              const Dialer& dialer, ThreadGroup& threads) {
+  const auto directory = std::make_shared<Directory>(Directory{dialer, threads.Make("copier")});
+  Deployment deployment = {std::vector<ReplicaActors>(workers[0].hello.replicas)};
+  for (const RemoteWorker& worker : workers) {
+    const Hello& share = worker.hello;
+    std::map<int, std::shared_ptr<FeedInbox>> inboxes;
+    for (int replica = share.worker; replica < share.replicas; replica += share.workers) {
+      for (const FeedKind kind : {FeedKind::kInfeed, FeedKind::kOutfeed})
+        inboxes[Link::LaneOf({replica, kind})] = std::make_shared<FeedInbox>();
     }
-  }
-
-  const auto directory = std::make_shared<Directory>();
-  directory->inboxes.resize(2 * replicas);
-  const std::shared_ptr<TaskThread> copier = threads.Make("copier");
-  Deployment deployment;
-  for (int worker = 0; worker < count; ++worker) {
-    deployment.loaders.push_back(
-        system.spawn<RemoteDevices>(worker, workers[worker].link, dialer, directory, copier));
-    directory->workers.push_back(deployment.loaders.back().address());
-  }
-  for (int replica = 0; replica < replicas; ++replica) {
-    const int worker = replica % count;
-    const caf::actor& devices = deployment.loaders[worker];
-    const auto spawn_feed = [&](FeedKind kind) {
-      const std::shared_ptr<FeedInbox> inbox(directory, &directory->InboxOf({replica, kind}));
-      return SpawnFeed(system, {kind, replica},
-                       std::make_shared<RemoteFeed>(FeedId{replica, kind}, devices, inbox, copier));
-    };
-    DeviceFacts facts = welcomes[worker].devices[replica / count];
-    facts.name += Cat(" at ", dialer->AddressOf(worker));
-    deployment.replicas.push_back({{facts, worker, MakeBudgets(facts.limits)},
-                                   devices,
-                                   spawn_feed(FeedKind::kInfeed),
-                                   spawn_feed(FeedKind::kOutfeed)});
+    const caf::actor devices = system.spawn<RemoteDevices>(worker, directory, inboxes);
+    deployment.loaders.push_back(devices);
+    directory->workers.push_back(devices.address());
+    for (int replica = share.worker; replica < share.replicas; replica += share.workers) {
+      const auto spawn = [&](FeedId feed) {
+        return SpawnFeed(
+            system, {feed.kind, replica},
+            MakeRemoteFeed(feed, devices, inboxes[Link::LaneOf(feed)], directory->copier));
+      };
+      DeviceFacts facts = worker.welcome.devices[replica / share.workers];
+      facts.name += " at " + worker.address;
+      deployment.replicas[replica] = {{facts, share.worker, MakeBudgets(facts.limits)},
+                                      devices,
+                                      spawn({replica, FeedKind::kInfeed}),
+                                      spawn({replica, FeedKind::kOutfeed})};
+    }
   }
   return deployment;
 }

@@ -1,19 +1,22 @@
 #pragma once
 
-#include <memory>
-
-#include "chorus/actors/cluster/dialer.h"
-#include "chorus/actors/cluster/protocol.h"
+#include "chorus/actors/cluster/network.h"
 #include "chorus/runtime/device/task_thread.h"
 
 namespace chorus::cluster {
 
-/// Spawns stand-ins for the devices, feeds and loaders of the workers that have been dialed. They
-/// take the messages that the real ones do, and forward them. When a worker is lost they fail its
-/// commands, dial it again, and reload its programs.
-absl::StatusOr<Deployment> SpawnRemoteDevices(caf::actor_system& system, int replicas,
-                                              const std::shared_ptr<Dialer>& dialer,
-                                              const std::vector<Network::Accepted>& workers,
-                                              ThreadGroup& threads);
+struct RemoteWorker {
+  std::string address;
+  Hello hello;
+  std::shared_ptr<Call> call;
+  Welcome welcome;
+};
+
+/// Spawns stand-ins for the devices, feeds and loaders of workers that have sent their welcome.
+/// They take the messages that the real ones do, and forward them. While a worker is silent they
+/// answer what has been stopped. When it is lost they fail its commands, dial it again, and reload
+/// its programs.
+Deployment SpawnRemoteDevices(caf::actor_system& system, const std::vector<RemoteWorker>& workers,
+                              const Dialer& dialer, ThreadGroup& threads);
 
 }  // namespace chorus::cluster

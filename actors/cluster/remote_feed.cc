@@ -1,11 +1,218 @@
 #include "chorus/actors/cluster/remote_feed.h"
 
-#include <algorithm>
+#include <absl/strings/match.h>
+
+#include <deque>
+#include <map>
 
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/transfer/literals.h"
 
 namespace chorus::cluster {
+namespace {
+
+class RemoteFeed final : public Feed {
+ public:
+  RemoteFeed(FeedId id, caf::actor devices, std::shared_ptr<FeedInbox> inbox,
+             std::shared_ptr<TaskThread> copier)
+      : id_(id),
+        devices_(std::move(devices)),
+        inbox_(std::move(inbox)),
+        copier_(std::move(copier)) {}
+
+  void Connect(std::function<void()> wake) override { inbox_->Connect(std::move(wake)); }
+  void Advance() override {
+    inbox_->Drain([&](auto& news) { std::visit([&](auto& content) { Hear(content); }, news); });
+  }
+  void ExpectRun(RequestId run, ClientId owner) override { Send(last_run_ = {run, owner}); }
+  void Drain() override { Send(WindDown()); }
+  bool Retire() override {
+    if (!std::exchange(retiring_, true)) Send(WindDown{.retire = true});
+    return questions_.empty() && !sink_;
+  }
+
+  void Serve(FeedRequest& request, const Caller& caller, ReplyPtr reply) override {
+    Advance();
+    if (const auto* grant = std::get_if<Grant>(&request); grant != nullptr && sink_)
+      return Credit(std::clamp<int64_t>(grant->credits, 0, INT32_MAX), 0);
+    FeedQuestion sent = {++last_id_, caller.client};
+    Question question = {caller, std::move(reply)};
+    // The worker checks the rest, but what is unsound cannot even be sent.
+    absl::Status refusal = health_;
+    std::visit(
+        [&]<class Request>(Request& content) {
+          if constexpr (std::is_same_v<Request, Enqueue>) {
+            for (size_t i = 0; i < content.items.size(); ++i)
+              refusal.Update(WithContext(content.items[i].Validate(), "item ", i));
+          } else if constexpr (std::is_same_v<Request, EnqueueBytes>) {
+            for (const HostBuffer& leaf : content.leaves) refusal.Update(leaf.Validate());
+          } else if constexpr (std::is_same_v<Request, Unsubscribe>) {
+            question.sink.emplace();
+          } else if constexpr (std::is_same_v<Request, Discard>) {
+            unclaimed_.clear();
+            for (auto& [id, earlier] : questions_) earlier.reads &= earlier.reply != nullptr;
+          }
+          if constexpr (std::is_same_v<Request, DequeueInto>) {
+            refusal.Update(content.destination.Validate());
+            sent.request = Dequeue{.shape = content.destination.shape()};
+            question.destination = std::move(content.destination);
+          } else if constexpr (std::is_same_v<Request, Subscriber>) {
+            sent.request = Subscription{question.credits = content.credits};
+            question.sink = std::move(content.sink);
+          } else {
+            sent.request = std::move(content);
+          }
+        },
+        request);
+    question.reads = std::holds_alternative<Dequeue>(sent.request);
+    if (question.reply != nullptr) {
+      if (!refusal.ok()) return question.reply->Fail(refusal);
+      if (Claim(question)) return;
+      questions_.emplace(sent.id, std::move(question));
+    }
+    Send(std::move(sent));
+  }
+
+  // The worker answers, since only it knows how far a request got.
+  TimePoint Abort(absl::FunctionRef<bool(const Caller&)> chosen,
+                  const absl::Status& cause) override {
+    TimePoint earliest = kNever;
+    for (auto& [id, question] : questions_) {
+      if (question.stop.ok() && chosen(question.caller))
+        Send(StopQuestion{id, question.stop = cause});
+      if (question.stop.ok()) earliest = std::min(earliest, question.caller.deadline);
+    }
+    // A run may have been stopped too, and this has the worker's feed catch up with its device.
+    Send(StopQuestion{0, cause});
+    return earliest;
+  }
+
+  void ForgetClient(ClientId client, bool crashed) override {
+    if (subscriber_ == client) sink_ = nullptr;
+    unclaimed_.erase(client);
+    for (auto& [id, question] : questions_) {
+      if (question.caller.client != client) continue;
+      if (question.sink) question.sink.emplace();
+      question.stop.Update(CancelledWithClient());
+      question.reads = false;
+    }
+    Send(ClientGone{client, crashed});
+  }
+
+  void Reset(const absl::Status& cause) override {
+    Advance();
+    for (auto& [id, question] : questions_) GiveUp(id, question, cause);
+    Hear(cause);
+  }
+
+ private:
+  struct Question {
+    Caller caller;
+    /// Null if it has been answered without the worker.
+    ReplyPtr reply;
+    bool reads = false;
+    std::optional<Literal> destination;
+    /// Set if an OK answer changes the subscriber, and null if to nobody.
+    std::optional<OutfeedSink> sink;
+    int64_t credits = 0;
+    /// Not OK once it has been stopped.
+    absl::Status stop;
+  };
+
+  void Send(decltype(FeedOrder::content) content, ReplyPtr reply = nullptr) const {
+    Post(devices_, SendToFeed{{}, {id_, std::move(content)}, std::move(reply)});
+  }
+  void GiveUp(uint64_t id, Question& question, const absl::Status& cause) const {
+    if (question.reply != nullptr) Send(StopQuestion{id, cause}, std::move(question.reply));
+  }
+
+  void Answer(Question& question, FeedAnswer answer) const {
+    const ReplyPtr reply = std::move(question.reply);
+    if (!answer.status.ok() || answer.items.empty()) return reply->Finish(answer.status);
+    if (!question.destination) return reply->Send(Items{std::move(answer.items)});
+    FillDestination(*copier_, std::move(answer.items[0]), *question.destination,
+                    [reply](absl::StatusOr<Literal> view) {
+                      view.ok() ? reply->Send(*std::move(view)) : reply->Fail(view.status());
+                    });
+  }
+
+  // Credits gather here while the worker has more than that, which spares a message for each item.
+  void Credit(int64_t granted, int64_t spent) {
+    withheld_ += granted;
+    credits_ -= spent;
+    if (withheld_ == 0 || withheld_ < credits_) return;
+    credits_ += withheld_;
+    Send(FeedQuestion{.request = Grant{std::exchange(withheld_, 0)}});
+  }
+
+  // Answers a read with what its client has left unclaimed, if anything.
+  bool Claim(Question& question) {
+    const auto left = unclaimed_.find(question.caller.client);
+    if (!question.reads || question.reply == nullptr || left == unclaimed_.end()) return false;
+    Answer(question, std::move(left->second.front()));
+    left->second.pop_front();
+    if (left->second.empty()) unclaimed_.erase(left);
+    return true;
+  }
+
+  void Hear(FeedAnswer& answer) {
+    const auto entry = questions_.extract(answer.id);
+    if (entry.empty()) return;
+    Question& question = entry.mapped();
+    const ClientId client = question.caller.client;
+    if (answer.status.ok() && question.sink)
+      sink_ = *std::move(question.sink), subscriber_ = client, credits_ = question.credits,
+      withheld_ = 0;
+    if (question.reply != nullptr) return Answer(question, std::move(answer));
+    if (!question.reads || absl::StartsWith(answer.status.message(), question.stop.message()))
+      return;
+    if (!answer.status.ok()) unclaimed_[client].push_back(answer);
+    for (Literal& item : answer.items) unclaimed_[client].push_back({.items = {std::move(item)}});
+    for (auto entry = questions_.rbegin(); entry != questions_.rend(); ++entry) {
+      auto& [id, later] = *entry;
+      if (Claim(later) && later.stop.ok())
+        Send(StopQuestion{id, later.stop = CancelledOnRequest()});
+    }
+  }
+  void Hear(OutfeedItems& items) {
+    Credit(0, std::ssize(items.items));
+    Post(sink_, std::move(items));
+  }
+  void Hear(OutfeedEnd& end) { Post(std::exchange(sink_, nullptr), std::move(end)); }
+  void Hear(Silence& silence) {
+    for (auto& [id, question] : questions_) {
+      const absl::Status& stop = question.stop;
+      if (!stop.ok()) GiveUp(id, question, {stop.code(), Cat(stop.message(), silence.caveat)});
+    }
+  }
+  void Hear(const absl::Status& health) {
+    health_ = health;
+    // A run that was requested while the worker was away may be admitted now.
+    if (health.ok()) return Send(last_run_);
+    for (auto& [id, question] : std::exchange(questions_, {})) GiveUp(id, question, health);
+    Post(std::exchange(sink_, nullptr), OutfeedEnd{id_.replica, health});
+  }
+
+  const FeedId id_;
+  const caf::actor devices_;
+  const std::shared_ptr<FeedInbox> inbox_;
+  const std::shared_ptr<TaskThread> copier_;
+  // Newest first, so that a request behind a stopped one does not go on in its place.
+  std::map<uint64_t, Question, std::greater<>> questions_;
+  // What a silent worker had given to reads that ended meanwhile. The client's next reads get it.
+  std::map<ClientId, std::deque<FeedAnswer>> unclaimed_;
+  uint64_t last_id_ = 0;
+  OutfeedSink sink_;
+  // The subscriber's: at most what the worker has, and what it has not been told of.
+  int64_t credits_ = 0;
+  int64_t withheld_ = 0;
+  ClientId subscriber_ = kNoClient;
+  absl::Status health_;
+  RunExpected last_run_;
+  bool retiring_ = false;
+};
+
+}  // namespace
 
 void FillDestination(TaskThread& copier, Literal value, const Literal& destination,
                      std::function<void(absl::StatusOr<Literal>)> done) {
@@ -21,115 +228,10 @@ void FillDestination(TaskThread& copier, Literal value, const Literal& destinati
   if (absl::Status started = copier.Submit(copy); !started.ok()) done(std::move(started));
 }
 
-void RemoteFeed::Connect(std::function<void()> wake) { inbox_->news.Connect(std::move(wake)); }
-
-void RemoteFeed::Send(decltype(FeedOrder::content) content) const {
-  Post(devices_, SendToFeed{{}, {id_, std::move(content)}});
-}
-
-void RemoteFeed::Serve(FeedRequest& request, const Caller& caller, ReplyPtr reply) {
-  Advance();
-  FeedQuestion sent = {++last_id_, caller.client};
-  Question question = {caller, std::move(reply)};
-  absl::Status refusal = health_;
-  std::visit(
-      [&]<class Request>(Request& content) {
-        if constexpr (std::is_same_v<Request, Enqueue>) {
-          question.borrows = std::ranges::any_of(content.items, Borrows);
-          // The worker checks the rest, but what is unsound cannot even be sent.
-          for (size_t i = 0; i < content.items.size(); ++i)
-            refusal.Update(WithContext(content.items[i].Validate(), "item ", i));
-        } else if constexpr (std::is_same_v<Request, EnqueueBytes>) {
-          question.borrows = std::ranges::any_of(content.leaves, &HostBuffer::borrowed);
-          for (const HostBuffer& leaf : content.leaves) refusal.Update(leaf.Validate());
-        } else if constexpr (std::is_same_v<Request, Unsubscribe>) {
-          question.sink.emplace();
-        }
-        if constexpr (std::is_same_v<Request, DequeueInto>) {
-          refusal.Update(content.destination.Validate());
-          sent.request = Dequeue{.shape = content.destination.shape()};
-          question.destination = std::move(content.destination);
-        } else if constexpr (std::is_same_v<Request, Subscriber>) {
-          sent.request = Subscription{content.credits};
-          question.sink = std::move(content.sink);
-        } else {
-          sent.request = std::move(content);
-        }
-      },
-      request);
-  if (question.reply != nullptr) {
-    if (!refusal.ok()) return question.reply->Fail(refusal);
-    questions_.emplace(sent.id, std::move(question));
-  }
-  Send(std::move(sent));
-}
-
-void RemoteFeed::Advance() {
-  inbox_->news.Drain(
-      [&](FeedInbox::News& news) { std::visit([&](auto& content) { Hear(content); }, news); });
-}
-
-void RemoteFeed::Hear(FeedAnswer& answer) {
-  const auto entry = questions_.extract(answer.id);
-  if (entry.empty()) return;
-  Question& question = entry.mapped();
-  if (answer.status.ok() && question.sink) {
-    sink_ = *std::move(question.sink);
-    subscriber_ = question.caller.client;
-  }
-  if (!answer.status.ok() || !answer.items) return question.reply->Finish(answer.status);
-  if (!question.destination || answer.items->items.size() != 1)
-    return question.reply->Send(*std::move(answer.items));
-  FillDestination(*copier_, std::move(answer.items->items[0]), *question.destination,
-                  [reply = question.reply](absl::StatusOr<Literal> view) {
-                    view.ok() ? reply->Send(*std::move(view)) : reply->Fail(view.status());
-                  });
-}
-
-void RemoteFeed::Hear(const absl::Status& health) {
-  health_ = health;
-  // A run that was requested while the worker was away may be admitted now.
-  if (health.ok()) return Send(last_run_);
-  for (const auto& [id, question] : std::exchange(questions_, {})) question.reply->Fail(health);
-  Post(std::exchange(sink_, nullptr), OutfeedEnd{id_.replica, health});
-}
-
-TimePoint RemoteFeed::Abort(absl::FunctionRef<bool(const Caller&)> chosen,
-                            const absl::Status& cause) {
-  TimePoint earliest = kNever;
-  for (auto& [id, question] : questions_) {
-    if (question.stopped) continue;
-    // The worker answers, since only it knows how far the request got.
-    question.stopped = chosen(question.caller);
-    if (question.stopped) {
-      Send(StopQuestion{id, cause});
-    } else {
-      earliest = std::min(earliest, question.caller.deadline);
-    }
-  }
-  return earliest;
-}
-
-void RemoteFeed::ForgetClient(ClientId client, bool crashed) {
-  if (subscriber_ == client) sink_ = nullptr;
-  for (auto& [id, question] : questions_) {
-    if (question.sink && question.caller.client == client) question.sink.emplace();
-  }
-  Send(ClientGone{client, crashed});
-}
-
-bool RemoteFeed::Retire() {
-  if (!std::exchange(retiring_, true)) Send(WindDown{.retire = true});
-  return questions_.empty() && !sink_;
-}
-
-void RemoteFeed::Reset(const absl::Status& cause) {
-  Advance();
-  std::erase_if(questions_, [&](auto& entry) {
-    if (entry.second.borrows) inbox_->last_replies.push_back(std::move(entry.second.reply));
-    return entry.second.borrows;
-  });
-  Hear(cause);
+std::shared_ptr<Feed> MakeRemoteFeed(FeedId id, caf::actor devices,
+                                     std::shared_ptr<FeedInbox> inbox,
+                                     std::shared_ptr<TaskThread> copier) {
+  return std::make_shared<RemoteFeed>(id, std::move(devices), std::move(inbox), std::move(copier));
 }
 
 }  // namespace chorus::cluster

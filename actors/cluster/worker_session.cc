@@ -1,8 +1,6 @@
 #include "chorus/actors/cluster/worker_session.h"
 
-#include <algorithm>
 #include <caf/actor_system.hpp>
-#include <map>
 
 #include "chorus/actors/device/worker_collectives.h"
 #include "chorus/actors/support/options_check.h"
@@ -14,11 +12,12 @@
 namespace chorus::cluster {
 namespace {
 
-struct FromApplication : InternalMessage {
-  ToWorker message;
-};
-struct FromFeed : InternalMessage {
-  FeedReport report;
+// The session's own commands are numbered far from the application's.
+constexpr RequestId kFirstProbe = RequestId{1} << 62;
+
+struct Outgoing : InternalMessage {
+  int lane = 0;
+  ToService message;
 };
 
 // Answers go through the session, as pushed items do, so that the two keep their order.
@@ -26,19 +25,18 @@ class FeedReply final : public Reply {
  public:
   FeedReply(caf::actor_addr session, FeedId feed, uint64_t id)
       : session_(std::move(session)), feed_(feed), id_(id) {}
-  ~FeedReply() override { Answer(RuntimeStopped(), std::nullopt); }
+  ~FeedReply() override { Fail(RuntimeStopped()); }
 
   void Send(ReplyValue value) override {
-    auto* const items = std::get_if<Items>(&value);
-    Answer(absl::OkStatus(), items != nullptr ? std::optional(std::move(*items)) : std::nullopt);
+    auto* const read = std::get_if<Items>(&value);
+    Answer({id_, absl::OkStatus(), read != nullptr ? std::move(read->items) : Items().items});
   }
-  void Fail(const absl::Status& error) override { Answer(error, std::nullopt); }
+  void Fail(const absl::Status& error) override { Answer({id_, error}); }
 
  private:
-  void Answer(const absl::Status& status, std::optional<Items> items) {
-    if (session_)
-      Post(std::exchange(session_, nullptr),
-           FromFeed{{}, {feed_, FeedAnswer{id_, status, std::move(items)}}});
+  void Answer(FeedAnswer answer) {
+    Post(std::exchange(session_, nullptr),
+         Outgoing{{}, Link::LaneOf(feed_), FeedReport{feed_, std::move(answer)}});
   }
 
   caf::actor_addr session_;
@@ -49,74 +47,101 @@ class FeedReply final : public Reply {
 // Joins one application's link to the devices, feeds and loader that it has in this worker.
 class Session final : public RuntimeActor {
  public:
-  Session(caf::actor_config& config, Link link, ReplicaShare share, Deployment deployment,
-          NoticeReceiver peers)
+  Session(caf::actor_config& config, const Hello& hello, Deployment deployment,
+          std::shared_ptr<Peers> peers, std::function<void(const std::string&)> warn)
       : RuntimeActor(config),
-        link_(std::move(link)),
-        share_(share),
+        share_{hello.worker, hello.workers},
+        replicas_(hello.replicas),
         deployment_(std::move(deployment)),
-        peers_(std::move(peers)) {}
+        peers_(std::move(peers)),
+        warn_(std::move(warn)) {}
 
   const char* name() const override { return "chorus.session"; }
 
   caf::behavior make_behavior() override {
     const auto self = caf::actor_cast<caf::actor>(this);
     Post(deployment_.loaders[0], Attach{{}, self});
-    monitor(deployment_.loaders[0]);
     for (const ReplicaActors& replica : deployment_.replicas) {
+      Post(replica.infeed, Attach{{}, self});
+      Post(replica.outfeed, Attach{{}, self});
       Post(replica.device, ReportTo{{}, self});
       monitor(replica.device);
     }
-    set_down_handler([this](caf::down_msg& /*message*/) { quit(); });
-    return Handlers(this, detail::TypeList<FromApplication, FromDevice, FromFeed, OutfeedItems,
-                                           OutfeedEnd, Loaded>());
+    // The devices' collectives need Poll() until they have ended.
+    set_down_handler([this](caf::down_msg& /*message*/) {
+      Close(Unavailable("a device has ended"));
+      if (++ended_ == deployment_.replicas.size()) quit();
+    });
+    return Handlers(this, detail::TypeList<LinkEvent, FromDevice, Outgoing, Wakeup, OutfeedItems,
+                                           OutfeedEnd, CatchUp, Loaded>());
   }
 
   void on_exit() override {
-    link_.Close(Unavailable("the worker has stopped serving this runtime"));
-    Dismiss(deployment_.loaders[0]);
-    for (const ReplicaActors& replica : deployment_.replicas) {
-      for (const caf::actor& actor : {replica.infeed, replica.outfeed, replica.device})
-        Dismiss(actor);
-    }
+    Close(Unavailable("the worker has stopped serving this runtime"));
     deployment_ = {};
     peers_ = nullptr;
     launches_.clear();
-    loans_.clear();
   }
 
-  void On(FromApplication& news) {
-    const absl::Status status =
-        std::visit([&](auto& content) { return Take(content); }, news.message);
-    if (!status.ok()) link_.Close(WithContext(status, "malformed message"));
+  // The first event says that the welcome has been written.
+  void On(LinkEvent& event) {
+    if (closed_) return;
+    if (!link_) link_.emplace(event.call, address());
+    const absl::Status status = link_->Take(event, [&](const Frame& frame) -> absl::Status {
+      CHORUS_ASSIGN_OR_RETURN(ToWorker message, Decode<ToWorker>(frame));
+      const bool sound = std::visit([&](auto& content) { return Take(content); }, message);
+      return sound ? absl::OkStatus()
+                   : InvalidArgument("malformed message: it names what is not here");
+    });
+    // An application that has merely gone is no news.
+    if (!status.ok() && !absl::IsUnavailable(status))
+      warn_(Cat("dropped an application: ", status.message()));
+    if (!status.ok()) Close(status);
   }
 
   void On(FromDevice& message) {
     command::Report& report = message.report;
-    const auto apart =
-        std::ranges::remove_if(report.completions, [&](command::Completion& completion) {
-          if (!Finish(completion)) return false;
-          Send(kBulkLane,
-               command::Report{.replica = report.replica, .completions = {std::move(completion)}});
-          return true;
-        });
-    report.completions.erase(apart.begin(), apart.end());
+    for (command::Completion& completion : std::exchange(report.completions, {})) {
+      if (probes_.erase(completion.request) > 0) continue;
+      const auto launch = launches_.find(completion.request);
+      if (launch != launches_.end() && --launch->second.unfinished <= 0) launches_.erase(launch);
+      if (auto* trace = std::get_if<std::shared_ptr<Trace>>(&completion.result))
+        (*trace)->Shift(-Tracer::Now());
+      const auto* payload = std::get_if<std::shared_ptr<command::Payload>>(&completion.result);
+      if (payload != nullptr && (*payload)->loan.value != nullptr && link_)
+        loans_[completion.request] = {*payload};
+      if (payload != nullptr && Link::IsLarge(*payload)) {
+        Send(Link::kBulkLane,
+             command::Report{.replica = report.replica, .completions = {completion}});
+      } else {
+        report.completions.push_back(std::move(completion));
+      }
+    }
     if (report.health || !report.ready.empty() || !report.completions.empty())
-      Send(kCommandLane, std::move(report));
+      Send(Link::kCommandLane, std::move(report));
   }
 
-  void On(FromFeed& message) {
-    const int lane = LaneOf(message.report.feed);
-    Send(lane, std::move(message.report));
+  void On(Outgoing& outgoing) {
+    auto* const message = std::get_if<PeerMessage>(&outgoing.message);
+    if (message == nullptr || !Take(*message)) Send(outgoing.lane, outgoing.message);
   }
   template <class Pushed>
   void On(Pushed& pushed) {
     const FeedId feed = {pushed.replica, FeedKind::kOutfeed};
-    Send(LaneOf(feed), FeedReport{feed, std::move(pushed)});
+    Send(Link::LaneOf(feed), FeedReport{feed, std::move(pushed)});
   }
   void On(Loaded& loaded) {
-    Send(kCommandLane,
+    Send(Link::kCommandLane,
          LoadReport{loaded.program, loaded.status, std::move(loaded.signature), loaded.needs});
+  }
+  void On(CatchUp& catch_up) {
+    probes_[++last_probe_] = std::move(catch_up.reply);
+    Order(catch_up.replica, std::make_shared<command::Command>(command::Command{last_probe_}));
+  }
+  void On(Wakeup& /*message*/) {
+    if (!alarm_.Rang()) return;
+    polling_ = false;
+    peers_->Poll();
   }
 
  private:
@@ -132,20 +157,51 @@ class Session final : public RuntimeActor {
     int given = 0;
   };
 
-  void Send(int lane, const ToService& message) const { link_.Send(lane, Encode(message)); }
-
-  absl::StatusOr<const ReplicaActors*> Find(int replica) const {
-    if (replica < 0 || !share_.Has(replica) ||
-        share_.IndexOf(replica) >= std::ssize(deployment_.replicas))
-      return InvalidArgument("replica ", replica, " is not in this worker");
-    return &deployment_.replicas[share_.IndexOf(replica)];
+  void AfterMessages() override {
+    if (link_) link_->Flush();
+    if (peers_ != nullptr && (closed_ || !launches_.empty()) && !std::exchange(polling_, true))
+      alarm_.Set(alarm_.now() + Peers::kPollInterval);
   }
 
-  absl::Status Take(command::Orders& orders) {
-    CHORUS_ASSIGN_OR_RETURN(const ReplicaActors* replica, Find(orders.replica));
+  void Close(const absl::Status& cause) {
+    if (std::exchange(closed_, true)) return;
+    if (link_) link_->call().Close(cause);
+    link_.reset();
+    loans_.clear();
+    Dismiss(deployment_.loaders[0]);
+    for (const ReplicaActors& replica : deployment_.replicas) {
+      for (const caf::actor& actor : {replica.infeed, replica.outfeed, replica.device})
+        Dismiss(actor);
+    }
+  }
+
+  void Send(int lane, const ToService& message) {
+    if (link_) link_->Send(lane, Encode(message));
+  }
+  bool IsHere(int replica) const {
+    return replica >= 0 && replica < replicas_ && share_.Has(replica);
+  }
+  const ReplicaActors& ActorsOf(int replica) const {
+    return deployment_.replicas[share_.IndexOf(replica)];
+  }
+  void Order(int replica, command::Order order) const {
+    Post(ActorsOf(replica).device,
+         ToDevice{{}, {.replica = replica, .orders = {std::move(order)}}});
+  }
+
+  // Each gives whether the message is sound.
+  bool Take(Heartbeat& heartbeat) { return Send(Link::kCommandLane, heartbeat), true; }
+  bool Take(LoadOrder& load) {
+    return Post(deployment_.loaders[0], Load{{}, load.program, std::move(load.source)}), true;
+  }
+  bool Take(ProgramId& program) {
+    return Post(deployment_.loaders[0], DropProgram{{}, program}), true;
+  }
+
+  bool Take(command::Orders& orders) {
+    if (!IsHere(orders.replica)) return false;
     for (command::Order& order : orders.orders) {
       if (auto* command = std::get_if<command::CommandPtr>(&order)) {
-        if (*command == nullptr) return InvalidArgument("a command is missing");
         if (auto* launch = std::get_if<command::Launch>(&(*command)->operation))
           Join((*command)->request, *launch);
       } else if (auto* proceed = std::get_if<command::Proceed>(&order)) {
@@ -155,73 +211,41 @@ class Session final : public RuntimeActor {
         if (++loan->second.given >= proceed->receivers) loans_.erase(loan);
       }
     }
-    Post(replica->device, ToDevice{{}, std::move(orders)});
-    return absl::OkStatus();
+    const caf::actor& device = ActorsOf(orders.replica).device;
+    Post(device, ToDevice{{}, std::move(orders)});
+    return true;
   }
 
   // Gives the devices of one execution the same session.
   void Join(RequestId request, command::Launch& launch) {
     const auto [entry, is_new] = launches_.try_emplace(request);
-    if (is_new) {
-      entry->second.order = launch.order;
-      entry->second.unfinished = static_cast<int>(
-          launch.replicas.empty() ? std::ssize(deployment_.replicas)
-                                  : std::ranges::count_if(launch.replicas, [&](int replica) {
-                                      return share_.Has(replica);
-                                    }));
-    }
     launch.session.value = entry->second.session;
+    if (!is_new) return;
+    entry->second.order = launch.order;
+    entry->second.unfinished = launch.replicas.empty() ? share_.CountOf(replicas_) : 0;
+    for (const int replica : launch.replicas) entry->second.unfinished += IsHere(replica) ? 1 : 0;
   }
 
-  // Gives whether the completion is too large to go with the others.
-  bool Finish(command::Completion& completion) {
-    if (const auto launch = launches_.find(completion.request);
-        launch != launches_.end() && --launch->second.unfinished <= 0)
-      launches_.erase(launch);
-    if (auto* trace = std::get_if<std::shared_ptr<Trace>>(&completion.result))
-      ShiftSpans(**trace, -Tracer::Now());
-    const auto* payload = std::get_if<std::shared_ptr<command::Payload>>(&completion.result);
-    if (payload != nullptr && (*payload)->loan.value != nullptr)
-      loans_[completion.request] = {*payload};
-    return payload != nullptr && IsLarge(*payload);
-  }
-
-  absl::Status Take(LoadOrder& load) {
-    Post(deployment_.loaders[0], Load{{}, load.program, std::move(load.source)});
-    return absl::OkStatus();
-  }
-  absl::Status Take(DropOrder& drop) {
-    Post(deployment_.loaders[0], DropProgram{{}, drop.program});
-    return absl::OkStatus();
-  }
-
-  absl::Status Take(PeerNotice& notice) {
-    if (!peers_) return InvalidArgument("there are no peers");
-    if (absl::Status cause = peers_(notice); !cause.ok())
-      Send(kCommandLane, Deadlock{notice.from, notice.launch, std::move(cause)});
-    return absl::OkStatus();
-  }
-
-  absl::Status Take(Deadlock& deadlock) {
-    CHORUS_ASSIGN_OR_RETURN(const ReplicaActors* replica, Find(deadlock.to));
+  bool Take(PeerMessage& message) {
+    if (peers_ == nullptr || !IsHere(message.to) || message.from < 0 || message.from >= replicas_)
+      return false;
+    if (message.verdict.ok()) return peers_->Deliver(std::move(message), alarm_.now()), true;
     for (const auto& [request, launch] : launches_) {
-      if (launch.order != deadlock.launch) continue;
-      Post(replica->device,
-           ToDevice{{},
-                    {.replica = deadlock.to, .orders = {command::Abort{request, deadlock.cause}}}});
+      if (launch.order == message.launch)
+        Order(message.to, command::Abort{request, message.verdict});
     }
-    return absl::OkStatus();
+    return true;
   }
 
-  absl::Status Take(FeedOrder& order) {
-    CHORUS_ASSIGN_OR_RETURN(const ReplicaActors* replica, Find(order.feed.replica));
-    if (order.feed.kind > FeedKind::kOutfeed) return InvalidArgument("there is no such feed");
+  bool Take(FeedOrder& order) {
+    if (!IsHere(order.feed.replica) || order.feed.kind > FeedKind::kOutfeed) return false;
+    const ReplicaActors& replica = ActorsOf(order.feed.replica);
     const caf::actor& feed =
-        order.feed.kind == FeedKind::kInfeed ? replica->infeed : replica->outfeed;
+        order.feed.kind == FeedKind::kInfeed ? replica.infeed : replica.outfeed;
     if (auto* question = std::get_if<FeedQuestion>(&order.content)) {
       Post(feed, CallFor(order.feed, *question));
     } else if (const auto* stop = std::get_if<StopQuestion>(&order.content)) {
-      if (stop->cause.ok()) return InvalidArgument("a stop has no cause");
+      if (stop->cause.ok()) return false;
       Post(feed, StopWaiting{{}, {Selector::kTicket, stop->id}, stop->cause});
     } else if (const auto* expected = std::get_if<RunExpected>(&order.content)) {
       Post(feed, RunRequested{{}, expected->run, expected->owner});
@@ -230,7 +254,7 @@ class Session final : public RuntimeActor {
     } else {
       std::get<WindDown>(order.content).retire ? Post(feed, RetireFeed()) : Post(feed, DrainFeed());
     }
-    return absl::OkStatus();
+    return true;
   }
 
   FeedCall CallFor(FeedId feed, FeedQuestion& question) {
@@ -252,35 +276,22 @@ class Session final : public RuntimeActor {
     return call;
   }
 
-  const Link link_;
   const ReplicaShare share_;
+  const int replicas_;
   Deployment deployment_;
-  NoticeReceiver peers_;
+  // Null if this is the runtime's only worker.
+  std::shared_ptr<Peers> peers_;
+  const std::function<void(const std::string&)> warn_;
+  std::optional<Link> link_;
+  bool closed_ = false;
+  size_t ended_ = 0;
+  Alarm alarm_{*this};
+  bool polling_ = false;
   std::map<RequestId, Launch> launches_;
   std::map<RequestId, WaitingLoan> loans_;
-};
-
-class Listener final : public LinkListener {
- public:
-  Listener(caf::actor session, std::function<void(const std::string&)> warn)
-      : session_(std::move(session)), warn_(std::move(warn)) {}
-
-  absl::Status OnFrame(Frame frame) override {
-    FromApplication news;
-    CHORUS_RETURN_IF_ERROR(Decode(frame, news.message));
-    Post(session_, std::move(news));
-    return absl::OkStatus();
-  }
-
-  void OnClosed(const absl::Status& cause) override {
-    // An application that has merely gone is no news.
-    if (!absl::IsUnavailable(cause)) warn_(Cat("dropped an application: ", cause.message()));
-  }
-  ~Listener() override { Dismiss(session_); }
-
- private:
-  const caf::actor session_;
-  const std::function<void(const std::string&)> warn_;
+  // Dropping a reply tells its feed that the device has caught up.
+  std::map<RequestId, ReplyPtr> probes_;
+  RequestId last_probe_ = kFirstProbe;
 };
 
 RuntimeOptions OptionsFor(const WorkerOptions& own, const Hello& hello, int replicas_here) {
@@ -305,9 +316,9 @@ RuntimeOptions OptionsFor(const WorkerOptions& own, const Hello& hello, int repl
 
 }  // namespace
 
-absl::StatusOr<std::string> OpenSession(caf::actor_system& system, const WorkerOptions& options,
-                                        const std::string& host, const Hello& hello,
-                                        const Link& link) {
+absl::Status OpenSession(caf::actor_system& system, TaskQueueFactory queues,
+                         const WorkerOptions& options, const std::string& host, const Hello& hello,
+                         std::shared_ptr<Call> call) {
   CHORUS_RETURN_IF_ERROR(Validate({.replicas = hello.replicas}));
   if (hello.worker < 0 || hello.worker >= hello.workers || hello.workers > hello.replicas ||
       hello.replicas_on_host < 1) {
@@ -317,24 +328,31 @@ absl::StatusOr<std::string> OpenSession(caf::actor_system& system, const WorkerO
   WorkerRole role = {{hello.worker, hello.workers}};
   const RuntimeOptions asked = OptionsFor(options, hello, role.share.CountOf(hello.replicas));
   CHORUS_RETURN_IF_ERROR(Validate(asked));
-  NoticeReceiver peers;
+
+  const auto session = std::make_shared<caf::actor_addr>();
+  const bool in_clear =
+      options.tls.certificate.empty() || (options.trusted_network && hello.trusted_network);
+  std::shared_ptr<Peers> peers;
+  const auto send = [session](PeerMessage message) {
+    Post(*session, Outgoing{{}, Link::kPeerLane, std::move(message)});
+  };
   if (hello.workers > 1) {
-    const auto notify = [link](PeerNotice notice) {
-      link.Send(kCommandLane, Encode(ToService(std::move(notice))));
-    };
-    ConnectPeers(role, {host, options.interface, hello.replicas, notify, options.on_warning},
-                 peers);
+    ConnectPeers(role,
+                 {in_clear ? host : "", in_clear ? options.interface : "", hello.replicas,
+                  options.silence_limit, send},
+                 options.on_warning, peers);
   }
   CHORUS_ASSIGN_OR_RETURN(
       Deployment deployment,
-      OpenDevices(system, asked, std::make_shared<ThreadGroup>(MakeThreadQueue), role));
+      OpenDevices(system, asked, std::make_shared<ThreadGroup>(std::move(queues)), role));
   Welcome welcome;
   for (const ReplicaActors& replica : deployment.replicas)
     welcome.devices.push_back(replica.info.facts);
-  link.Listen(std::make_shared<Listener>(
-      system.spawn<Session>(link, role.share, std::move(deployment), std::move(peers)),
-      options.on_warning));
-  return Encode(welcome);
+  const caf::actor actor =
+      system.spawn<Session>(hello, std::move(deployment), peers, options.on_warning);
+  *session = actor.address();
+  call->Write(Encode(welcome), [actor, call] { Post(actor, LinkEvent{{}, call}); });
+  return absl::OkStatus();
 }
 
 }  // namespace chorus::cluster

@@ -1,16 +1,14 @@
 #pragma once
 
-#include <string>
-
 #include "chorus/actors/cluster/cluster.h"
-#include "chorus/actors/cluster/protocol.h"
+#include "chorus/actors/cluster/link.h"
 
 namespace chorus::cluster {
 
-/// Opens the devices that `hello` asks for, which may block, and serves `link` with them until it
-/// closes. Collectives listen at `host`. Gives the encoded Welcome.
-absl::StatusOr<std::string> OpenSession(caf::actor_system& system, const WorkerOptions& options,
-                                        const std::string& host, const Hello& hello,
-                                        const Link& link);
+/// Opens the devices that `hello` asks for, which may block. Then welcomes the application, and
+/// serves `call` with them until it ends. Collectives that may go in clear listen at `host`.
+absl::Status OpenSession(caf::actor_system& system, TaskQueueFactory queues,
+                         const WorkerOptions& options, const std::string& host, const Hello& hello,
+                         std::shared_ptr<Call> call);
 
 }  // namespace chorus::cluster

@@ -66,7 +66,7 @@ class Device {
   command::Report report_;
   /// Not OK once the device is lost for good, or closed.
   absl::Status health_;
-  absl::Status last_loss_ = absl::InvalidArgumentError("malformed command: a buffer is unknown");
+  absl::Status last_loss_ = absl::UnavailableError("the value is not on this device");
 
   // Nothing runs on new resources until the old are gone, since a program's calls for one device
   // must not overlap, and the old memory still counts.

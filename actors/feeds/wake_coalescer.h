@@ -40,9 +40,10 @@ class WakeCoalescer {
     seen_ = now;
     std::chrono::nanoseconds pause{};
     if (deep && items > 0) {
-      // Starting short bounds the cost of a sample in which the program was merely held up.
-      pause = std::min(
-          {elapsed * (slack / 4) / items, muted_->load() ? 2 * elapsed : kShortest, kLongest});
+      // Starting with two items' time bounds the cost of a sample in which the program was merely
+      // held up.
+      const auto longest = muted_->load() ? 2 * elapsed : std::max(2 * elapsed / items, kShortest);
+      pause = std::min({elapsed * (slack / 4) / items, longest, kLongest});
     }
     muted_->store(pause >= kShortest);
     if (pause < kShortest) return kNever;

@@ -30,6 +30,10 @@ absl::Status Validate(const RuntimeOptions& options) {
   if (options.memory != MemoryKind::kDevice && options.memory != MemoryKind::kUnified) {
     return InvalidArgument("the default memory must be device or unified");
   }
+  if (options.silence_limit < absl::Seconds(1)) {
+    return InvalidArgument("the silence limit is ", absl::FormatDuration(options.silence_limit),
+                           ", but must be at least 1s");
+  }
   for (const auto& [name, kernel] : options.kernels) {
     if (!kernel) return InvalidArgument("kernel '", name, "' is empty");
   }

@@ -55,6 +55,11 @@ int ReadInt(const caf::actor_system_config& config, const std::string& name, int
       std::clamp<int64_t>(Read<int64_t>(config, name, otherwise), INT_MIN, INT_MAX));
 }
 
+absl::Duration ReadDuration(const caf::actor_system_config& config, const std::string& name,
+                            absl::Duration otherwise) {
+  return absl::FromChrono(Read<caf::timespan>(config, name, absl::ToChronoNanoseconds(otherwise)));
+}
+
 template <class T>
 void SetDefault(caf::actor_system_config& config, const std::string& key, T value) {
   if (!caf::get_if<T>(&config.content, key)) config.set(key, value);
@@ -108,20 +113,23 @@ void DeclareSettings(caf::actor_system_config& config) {
   Declare<std::string>(config, "tls-certificate", "the PEM certificate to show to workers");
   Declare<std::string>(config, "tls-key", "the PEM key of that certificate");
   Declare<std::string>(config, "tls-authority", "the PEM certificate that signed the workers'");
+  Declare<bool>(config, "trusted-network", "with TLS, let collectives travel in clear");
+  Declare<caf::timespan>(config, "silence-limit", "how long a worker may be silent");
   for (const Count& count : kCounts) Declare<int64_t>(config, count.name, count.help);
 }
 
 absl::Status ApplySettings(const caf::actor_system_config& config, RuntimeOptions& options) {
   options.platform = Read(config, "platform", options.platform);
   options.replicas = ReadInt(config, "replicas", options.replicas);
-  options.reclaim_timeout = absl::FromChrono(Read<caf::timespan>(
-      config, "reclaim-timeout", absl::ToChronoNanoseconds(options.reclaim_timeout)));
+  options.reclaim_timeout = ReadDuration(config, "reclaim-timeout", options.reclaim_timeout);
   options.force_staging = Read(config, "force-staging", options.force_staging);
   options.host_threads = ReadInt(config, "host-threads", options.host_threads);
   options.workers = Read(config, "workers", options.workers);
   options.tls = {Read(config, "tls-certificate", options.tls.certificate),
                  Read(config, "tls-key", options.tls.key),
                  Read(config, "tls-authority", options.tls.authority)};
+  options.trusted_network = Read(config, "trusted-network", options.trusted_network);
+  options.silence_limit = ReadDuration(config, "silence-limit", options.silence_limit);
   for (const Count& count : kCounts)
     options.*count.field = Read(config, count.name, options.*count.field);
   const std::string memory = Read(config, "memory", std::string());

@@ -10,17 +10,11 @@ namespace chorus {
 /// link the network's libraries.
 class Cluster {
  public:
-  struct Connections {
-    Deployment deployment;
-    /// Closes them, and blocks until their threads have ended. It waits for no actor.
-    std::function<void()> close;
-  };
-
   virtual ~Cluster() = default;
   /// Blocks until every worker has opened its devices.
-  virtual absl::StatusOr<Connections> Connect(caf::actor_system& system,
-                                              const RuntimeOptions& options,
-                                              const std::shared_ptr<ThreadGroup>& threads) = 0;
+  virtual absl::StatusOr<Deployment> Connect(caf::actor_system& system,
+                                             const RuntimeOptions& options,
+                                             ThreadGroup& threads) = 0;
 };
 
 /// Runtime::Start, with every thread but the actor system's from `queues`.

@@ -270,9 +270,16 @@ std::string RequestTable::DescribeGate() const {
 }
 
 void RequestTable::StopOn(int replica, const absl::Status& cause) {
-  for (const RequestId id :
-       NewestFirst([&](Request& request) { return request.UnfinishedOn(replica); }))
+  // A lost worker's peers may still be waiting for the last that it sent in a collective.
+  const Account& account = ledger_.accounts[replica];
+  const bool cut_off = account.worker && !account.health.ok();
+  for (const RequestId id : NewestFirst([&](Request& request) {
+         return request.UnfinishedOn(replica) ||
+                (cut_off && request.program != nullptr && request.program->needs.collectives &&
+                 std::ranges::count(request.parts, replica, &Part::replica) > 0);
+       })) {
     Abort(*requests_.at(id), cause);
+  }
 }
 
 void RequestTable::FailOn(int replica, const absl::Status& cause) {

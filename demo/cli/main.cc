@@ -102,8 +102,8 @@ void AddWorker(CLI::App& app, Action& action) {
   command.add_option("--listen", flags.listen, "Where; port 0 picks one. It is printed when ready")
       ->type_name("HOST:PORT")
       ->capture_default_str();
-  AddTlsFlags(command, flags.tls);
-  command.add_flag("--insecure", flags.insecure, "Listen beyond loopback without TLS");
+  AddNetworkFlags(command, flags);
+  command.add_flag("--insecure", flags.insecure, "Without TLS, serve anyone who can connect");
   command.add_option("--interface", flags.interface, "The network interface for collectives")
       ->type_name("NAME");
   command.add_option("--threads", flags.host_threads, "How many cores each application may use")

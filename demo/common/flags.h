@@ -19,12 +19,22 @@ inline CLI::Validator Seconds() {
           ""};
 }
 
-inline void AddTlsFlags(CLI::App& app, TlsFiles& files) {
+/// The flags that an application and a worker have alike. `options` has fields of their names.
+template <class Options>
+void AddNetworkFlags(CLI::App& app, Options& options) {
+  TlsFiles& files = options.tls;
   app.add_option("--tls-certificate", files.certificate, "For mutual TLS: this side's certificate")
       ->type_name("FILE.pem");
   app.add_option("--tls-key", files.key, "Its key")->type_name("FILE.pem");
   app.add_option("--tls-authority", files.authority, "The certificate that signed the other side's")
       ->type_name("FILE.pem");
+  app.add_flag("--trusted-network", options.trusted_network,
+               "With TLS, let collectives go between workers in clear; needed on both sides");
+  app.add_option_function<double>(
+         "--silence-limit",
+         [&options](double limit) { options.silence_limit = absl::Seconds(limit); },
+         "After how many seconds of silence the other side is lost; by default 60")
+      ->check(Seconds());
 }
 
 inline void AddRuntimeFlags(CLI::App& app, RuntimeFlags& flags, int max_replicas = 1024) {
@@ -42,7 +52,7 @@ inline void AddRuntimeFlags(CLI::App& app, RuntimeFlags& flags, int max_replicas
       ->type_name("HOST:PORT,...")
       ->delimiter(',')
       ->allow_extra_args(false);
-  AddTlsFlags(app, flags.tls);
+  AddNetworkFlags(app, flags);
 }
 
 /// The exit code if there is nothing left to do: 0 after help, and 2 for wrong usage.

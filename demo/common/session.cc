@@ -27,7 +27,9 @@ absl::Status Session::Run(const RuntimeFlags& flags, int replicas,
        .memory = flags.memory == "unified" ? MemoryKind::kUnified : MemoryKind::kDevice,
        .workers = flags.workers,
        .tls = flags.tls,
-       .cluster = MakeCluster()});
+       .cluster = MakeCluster(),
+       .trusted_network = flags.trusted_network,
+       .silence_limit = flags.silence_limit});
   if (!runtime.ok()) return runtime.status();
 
   Session session(*std::move(runtime), deadline, *interrupts);

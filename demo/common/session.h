@@ -24,6 +24,8 @@ struct RuntimeFlags {
   std::string trace;
   std::vector<std::string> workers;
   TlsFiles tls;
+  bool trusted_network = false;
+  absl::Duration silence_limit = RuntimeOptions().silence_limit;
 };
 
 /// A command's runtime and client, with its timeout, its trace and its handling of Ctrl-C.

@@ -16,6 +16,13 @@ double Microseconds(int64_t ns) { return static_cast<double>(ns) / 1000; }
 
 }  // namespace
 
+void Trace::Shift(int64_t ns) {
+  for (TraceSpan& span : spans) {
+    span.begin_ns += ns;
+    span.end_ns += ns;
+  }
+}
+
 std::string Trace::ToJson() const {
   std::map<std::string, int> tracks;
   std::map<uint64_t, const TraceSpan*> requests;

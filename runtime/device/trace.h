@@ -28,6 +28,8 @@ struct Trace {
 
   /// The Trace Event format, which Perfetto opens, with an arrow from each request to its jobs.
   std::string ToJson() const;
+  /// Moves every span later by `ns`, as to another machine's clock.
+  void Shift(int64_t ns);
 };
 
 }  // namespace chorus

@@ -4,7 +4,7 @@ chorus_test(actors
   SOURCES client_actors_test.cc dlpack_test.cc future_test.cc ownership_test.cc
     recycling_allocator_test.cc runtime_test.cc
   LIBS chorus_test_rig nlohmann_json::nlohmann_json)
-if(CHORUS_CLUSTER)
+if(CHORUS_HAS_CLUSTER)
   target_sources(actors_test PRIVATE ../conformance/on_workers.cc)
   target_link_libraries(actors_test PRIVATE chorus::cluster)
   add_test(NAME actors_workers COMMAND actors_test "*handed over*,a subscriber*,a producer*")
@@ -16,6 +16,11 @@ chorus_test(scheduler SOURCES scheduler_test.cc LIBS chorus::actors)
 chorus_test(simulation
   SOURCES scenario.cc scenario_requests.cc scenario_visitor.cc simulation_test.cc simulator.cc
   LIBS chorus_test_pump chorus_test_rig chorus::cuda)
+if(CHORUS_HAS_CLUSTER)
+  target_sources(simulation_test PRIVATE simulated_network.cc)
+  target_compile_definitions(simulation_test PRIVATE CHORUS_TEST_NETWORK)
+  target_link_libraries(simulation_test PRIVATE chorus::cluster)
+endif()
 if(CHORUS_HAS_CUDA)
   target_compile_definitions(simulation_test PRIVATE CHORUS_TEST_STAND_IN)
   target_link_libraries(simulation_test PRIVATE cuda_stand_in)

@@ -134,9 +134,9 @@ TEST_CASE("a feed's doorbell is muted only while a steady program has a deep bac
   CHECK(coalescer.Observe(start + milliseconds(20), 20, 31) == kNever);
   CHECK(coalescer.Observe(start + milliseconds(21), 21, 200) == kNever);
   ring();
-  CHECK(coalescer.Observe(start + milliseconds(40), 40, 200) == start + milliseconds(41));
+  CHECK(coalescer.Observe(start + milliseconds(40), 40, 200) == start + milliseconds(42));
   ring();
-  CHECK(coalescer.Observe(start + milliseconds(41), 41, 200) == start + milliseconds(43));
+  CHECK(coalescer.Observe(start + milliseconds(42), 42, 200) == start + milliseconds(46));
   CHECK(coalescer.Observe(start + milliseconds(60), 60, 40) == start + milliseconds(70));
   CHECK(coalescer.Observe(start + milliseconds(70), 60, 200) == kNever);
   ring();

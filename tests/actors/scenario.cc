@@ -44,14 +44,15 @@ bool Touches(const std::vector<int>& replicas, int replica) {
 }  // namespace
 
 Scenario::Scenario(unsigned seed, const std::string& platform,
-                   std::function<void(std::mt19937&)> break_device)
+                   std::function<void(std::mt19937&)> break_device,
+                   std::unique_ptr<SimulatedNetwork> network)
     : random_(seed),
       replicas_(1 + Below(4)),
       on_host_(platform == "host"),
       faulty_(Below(4) != 0),
       break_device_(std::move(break_device)),
       options_(RandomOptions(random_, platform, replicas_)),
-      simulator_(random_, options_),
+      simulator_(random_, options_, std::move(network)),
       overseer_(simulator_.runtime()) {
   for (const char* text :
        {"copy", "fill", "pair", "sum", "sum-fails", "sum-skips", "endless", "relay"})
@@ -62,6 +63,7 @@ Scenario::Scenario(unsigned seed, const std::string& platform,
                  .name = "throws", .parameters = {Quad()}, .result = Quad(), .brief = true}))
           .id;
   for (auto& client : clients_) client = std::make_unique<Client>(simulator_.runtime());
+  actors_at_start_ = simulator_.CountActors();
 }
 
 Scenario::~Scenario() { EndVisitor(); }
@@ -71,6 +73,8 @@ int Scenario::Run() {
     const int who = Below(kClients);
     if (const int choice = Below(100); choice < 4) {
       PassTime(absl::Milliseconds(Below(20)));
+    } else if (choice < 8 && faulty_ && simulator_.network() != nullptr) {
+      UpsetNetwork();
     } else if (choice < 12 && faulty_) {
       InjectFault(who);
     } else {
@@ -124,6 +128,14 @@ Scenario::Op& Scenario::Begin(int who, std::string name, Replicas replicas,
     other.crowded |=
         other.client == who && !other.answer && unfinished > options_.max_unfinished_requests;
   if (device_broken_) op.failures = {Code::kInternal, Code::kResourceExhausted, Code::kUnavailable};
+  // A request with no replicas of its own, such as a load, needs every worker.
+  for (const int worker : lost_workers_) {
+    if (op.replicas.empty() || std::ranges::any_of(op.replicas, [&](int replica) {
+          return replica % simulator_.network()->count() == worker;
+        })) {
+      op.failures.insert(Code::kUnavailable);
+    }
+  }
   return op;
 }
 
@@ -159,6 +171,7 @@ void Scenario::Rewrites(Op& op, Value& value, std::function<void(Version&)> chan
         if (op.succeeded()) change(after);
         // A failure on one replica can leave the write done on another.
         after.known &= op.succeeded() || op.replicas.size() == 1 || !op.answer_is_final;
+        after.known &= !absl::StrContains(op.answer->message(), "may yet carry it out");
       });
 }
 
@@ -223,12 +236,45 @@ void Scenario::InjectFault(int who) {
       feed_errors_[replica].insert({Code::kDataLoss, Code::kCancelled});
   } else {
     const int replica = Below(replicas_);
-    // Values that were finished are lost too.
-    for (Op& op : ops_) {
-      if (Touches(op.replicas, replica)) op.failures.insert(Code::kUnavailable);
-    }
-    feed_errors_[replica].insert({Code::kUnavailable, Code::kDataLoss});
+    LoseValuesOn(replica);
+    // A later reset stops an earlier one that waits for a silent worker.
+    if (simulator_.network() != nullptr)
+      Excuse(Code::kUnavailable, [](const Op& op) { return op.name == "ResetDevice"; });
     Expect(Begin(who, "ResetDevice", {}), clients_[who]->Send(ResetDevice{replica}));
+  }
+}
+
+void Scenario::LoseValuesOn(int replica) {
+  // Values that were finished are lost too.
+  for (Op& op : ops_) {
+    if (Touches(op.replicas, replica)) op.failures.insert(Code::kUnavailable);
+  }
+  feed_errors_[replica].insert({Code::kUnavailable, Code::kDataLoss});
+}
+
+void Scenario::UpsetNetwork() {
+  SimulatedNetwork& network = *simulator_.network();
+  const int worker = Below(network.count());
+  if (const int choice = Below(12); choice < 1) {
+    network.Break(worker);
+    lost_workers_.insert(worker);
+    for (int replica = worker; replica < replicas_; replica += network.count())
+      LoseValuesOn(replica);
+    Excuse(Code::kUnavailable, [](const Op& op) { return op.replicas.empty(); });
+  } else if (choice < 6) {
+    network.SetDelayed(worker, choice < 3);
+  } else {
+    // That is a heartbeat, at which a worker may count as silent, or be dialed again.
+    PassTime(absl::Milliseconds(200));
+  }
+}
+
+void Scenario::HealNetwork() {
+  for (int worker = 0; worker < simulator_.network()->count(); ++worker)
+    simulator_.network()->SetDelayed(worker, false);
+  for (int beat = 0; beat < 2; ++beat) {
+    simulator_.RunUntilQuiet();
+    PassTime(absl::Milliseconds(200));
   }
 }
 
@@ -249,6 +295,7 @@ void Scenario::EndClient(int who) {
 }
 
 void Scenario::EndByCancellation() {
+  if (simulator_.network() != nullptr) HealNetwork();
   // Every run has a timeout, so in time only requests to the feeds can still be waiting.
   for (int round = 0;
        round < 200 && std::ranges::any_of(
@@ -283,10 +330,15 @@ void Scenario::EndByCancellation() {
     for (const MemoryStatistics& memory :
          {replica.device_memory, replica.unified_memory, replica.pinned_memory}) {
       REQUIRE(memory.bytes_in_use == 0);
-      REQUIRE(memory.peak_bytes <= memory.limit_bytes);
+      // On a worker, staged items and work that was given up in a silence can pass the limit.
+      if (simulator_.network() == nullptr) REQUIRE(memory.peak_bytes <= memory.limit_bytes);
     }
     REQUIRE(replica.queued_jobs == 0);
+    if (simulator_.network() != nullptr) REQUIRE_OK(replica.health);
   }
+  // A worker's figures are those of its present session. Any earlier one has ended, with its
+  // devices.
+  REQUIRE(simulator_.CountActors() == actors_at_start_);
 }
 
 void Scenario::EndByShutdown() {
@@ -297,6 +349,11 @@ void Scenario::EndByShutdown() {
   const Future<Done> stopped = overseer_.Send(Shutdown{absl::Milliseconds(Below(2) * 10)});
   simulator_.RunUntilQuiet();
   PassTime(absl::Milliseconds(10));
+  // It does not wait for a silent worker.
+  for (int beat = 0; beat < 10 && simulator_.network() != nullptr; ++beat) {
+    simulator_.RunUntilQuiet();
+    PassTime(absl::Milliseconds(200));
+  }
   REQUIRE_OK(stopped.Get());
   for (int round = 0; round < 3; ++round) {
     simulator_.RunUntilQuiet();

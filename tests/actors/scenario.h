@@ -24,9 +24,11 @@ namespace chorus::testing {
 /// results. At the end every answer is checked: an error against that, a value against the model.
 class Scenario {
  public:
-  /// `break_device` injects one of the platform's own faults.
+  /// `break_device` injects one of the platform's own faults. With a `network` the replicas are on
+  /// its workers, whose connections are delayed and broken too.
   Scenario(unsigned seed, const std::string& platform,
-           std::function<void(std::mt19937&)> break_device);
+           std::function<void(std::mt19937&)> break_device,
+           std::unique_ptr<SimulatedNetwork> network = nullptr);
   ~Scenario();
 
   Simulator& simulator() { return simulator_; }
@@ -127,6 +129,9 @@ class Scenario {
   void EndVisitor();
 
   void InjectFault(int who);
+  void UpsetNetwork();
+  void HealNetwork();
+  void LoseValuesOn(int replica);
   void Excuse(Code code, const std::function<bool(const Op&)>& reached);
   void EndClient(int who);
   void PassTime(absl::Duration duration);
@@ -151,6 +156,8 @@ class Scenario {
 
   absl::Duration now_;
   bool device_broken_ = false;
+  std::set<int> lost_workers_;
+  size_t actors_at_start_ = 0;
   std::deque<Op> ops_;
   std::deque<Value> values_;
   /// Each gives whether its answer has come.

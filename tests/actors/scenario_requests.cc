@@ -28,7 +28,7 @@ void Scenario::Act(int who) {
   if (choice < 56) return ReadValue(who);
   if (choice < 62) return WriteValue(who);
   if (choice < 74) return Regroup(who);
-  if (choice < 78) return Lend(who);
+  if (choice < 78) return simulator_.network() != nullptr ? ReadValue(who) : Lend(who);
   if (choice < 81) return Manage(who);
   if (choice < 84) return Visit();
   if (choice < 91) return Produce(who, Below(replicas_));
@@ -353,6 +353,8 @@ void Scenario::Manage(int who) {
            [](const Trace& trace) { REQUIRE(trace.spans.size() <= 20); });
   } else if (choice == 3) {
     Expect(op, client.Send(LoadProgram{.text = "copy", .control = op.control}), unload);
+  } else if (simulator_.network() != nullptr) {
+    Expect(op, client.Send(LoadKernel{.name = "identity"}), unload);
   } else {
     const std::string name = Cat("kernel ", ops_.size());
     Expect(Begin(who, "RegisterKernel", {}),

@@ -13,6 +13,9 @@
 #include "tests/support/rig.h"
 #include "tests/support/scripted_compiler.h"
 
+#ifdef CHORUS_TEST_NETWORK
+#include "tests/actors/simulated_network.h"
+#endif
 #ifdef CHORUS_TEST_STAND_IN
 #include "tests/cuda_stand_in/fixture.h"
 #endif
@@ -43,13 +46,16 @@ TEST_CASE("every request is answered, with the right value, and no byte remains"
 // One client's run over feeds is stopped in the middle of its stream, and another then uses the
 // same feeds, with every order of their requests and of the runtime's own messages. With
 // `discard` the same client goes on, and does not wait for its Discards to be answered.
-int StopOneRunAndStartAnother(unsigned seed, bool discard) {
+int StopOneRunAndStartAnother(unsigned seed, bool discard,
+                              std::unique_ptr<SimulatedNetwork> network = nullptr) {
   std::mt19937 random(seed);
   const auto chance = [&] { return random() % 2 == 0; };
   Simulator simulator(
-      random, {.kernels = {{"identity", [](const KernelCall&) { return absl::OkStatus(); }}},
-               .force_staging = chance(),
-               .feed_items = static_cast<int64_t>(3 + random() % 6)});
+      random,
+      {.kernels = {{"identity", [](const KernelCall&) { return absl::OkStatus(); }}},
+       .force_staging = chance(),
+       .feed_items = static_cast<int64_t>(3 + random() % 6)},
+      std::move(network));
   const auto idle = [&] {
     for (auto steps = chance() ? 0 : random() % 60; steps > 0 && simulator.Step(); --steps) {
     }
@@ -112,6 +118,66 @@ TEST_CASE("a seed replays its run", "[host]") {
     CHECK(Scenario(seed, "host", nullptr).Run() == first);
   }
 }
+
+#ifdef CHORUS_TEST_NETWORK
+TEST_CASE("the same holds on workers, whose connections are delayed and broken", "[workers]") {
+  const auto run = [](unsigned seed) {
+    return Scenario(seed, "host", nullptr, MakeSimulatedNetwork(1 + seed % 3)).Run();
+  };
+  ForEachSeed(run);
+  for (unsigned seed = 0; seed < 10; ++seed) CHECK(run(seed) == run(seed));
+}
+
+TEST_CASE("a stopped run's items stay apart from the next run's on a worker too", "[workers]") {
+  ForEachSeed([](unsigned seed) {
+    return StopOneRunAndStartAnother(seed, seed % 2 == 0, MakeSimulatedNetwork(1));
+  });
+}
+
+TEST_CASE("reads that time out while a worker is silent lose no item", "[workers]") {
+  ForEachSeed([](unsigned seed) {
+    std::mt19937 random(seed);
+    Simulator simulator(
+        random, {.kernels = {{"identity", [](const KernelCall&) { return absl::OkStatus(); }}}},
+        MakeSimulatedNetwork(1));
+    Client client(simulator.runtime());
+    REQUIRE_OK(client.Call(RunOverFeeds{
+        .program = Unwrap(client.Call(LoadKernel{"identity", {Quad()}, Quad(), {{0, 0}}})).id,
+        .infeed_parameters = {0},
+        .outfeed_results = {0}}));
+    std::vector<Literal> sent(8);
+    for (int32_t i = 0; i < std::ssize(sent); ++i) sent[i] = Repeat(i);
+    client.SendToInfeed(0, Enqueue{sent});
+    client.SendToInfeed(0, Close());
+
+    std::vector<Literal> read;
+    for (bool ended = false; !ended;) {
+      std::vector<Future<Items>> reads;
+      for (auto count = 1 + random() % 2; count > 0; --count) {
+        reads.push_back(
+            client.SendToOutfeed(0, Dequeue{.max_items = 1 + static_cast<int>(random() % 2),
+                                            .control = {.timeout = absl::Milliseconds(100)}}));
+      }
+      for (auto steps = random() % 80; steps > 0 && simulator.Step(); --steps) {
+      }
+      simulator.network()->SetDelayed(0, random() % 2 == 0);
+      for (int beat = 0; beat < 3; ++beat) {
+        simulator.RunUntilQuiet();
+        simulator.AdvanceClock(absl::Milliseconds(200));
+      }
+      for (const Future<Items>& future : reads) {
+        const absl::StatusOr<Items> answer = future.Get();
+        if (answer.ok()) read.insert(read.end(), answer->items.begin(), answer->items.end());
+        ended |= absl::IsOutOfRange(answer.status());
+        if (!answer.ok() && !ended) REQUIRE_ERROR(answer, kDeadlineExceeded, "timeout");
+      }
+      simulator.network()->SetDelayed(0, false);
+    }
+    REQUIRE(read == sent);
+    return 8;
+  });
+}
+#endif
 
 #ifdef CHORUS_TEST_STAND_IN
 TEST_CASE("the same holds on the CUDA stand-in, with driver faults", "[cuda]") {

@@ -25,10 +25,14 @@ struct Simulator::Parts final : WaitHook {
   bool Step() {
     // A stream that polls a device can find nothing for some rounds, and then go on.
     constexpr int kRounds = 16;
-    const int first = static_cast<int>(random() % 3);
-    for (int turn = first; turn < first + 3 * kRounds; ++turn) {
-      if (turn % 3 == 0 ? DeliverOne() : turn % 3 == 1 ? pump.Step(random()) : PollDevice())
+    const int first = static_cast<int>(random() % 4);
+    for (int turn = first; turn < first + 4 * kRounds; ++turn) {
+      if (turn % 4 == 0   ? DeliverOne()
+          : turn % 4 == 1 ? pump.Step(random())
+          : turn % 4 == 2 ? PollDevice()
+                          : network != nullptr && network->Step(random)) {
         return true;
+      }
     }
     return false;
   }
@@ -54,15 +58,19 @@ struct Simulator::Parts final : WaitHook {
   caf::actor_system system{config};
   caf::scheduler::test_coordinator& scheduler =
       static_cast<caf::scheduler::test_coordinator&>(system.scheduler());
+  std::unique_ptr<SimulatedNetwork> network;
   std::unique_ptr<Runtime> runtime;
 };
 
-Simulator::Simulator(std::mt19937& random, RuntimeOptions options)
+Simulator::Simulator(std::mt19937& random, RuntimeOptions options,
+                     std::unique_ptr<SimulatedNetwork> network)
     : parts_(std::make_unique<Parts>(random)) {
   // The CUDA platform's own threads have a pump apart, which moves while a driver call blocks.
   const auto queues = [&parts = *parts_](const std::string& name) {
     return (name.starts_with("chorus-") ? parts.platform_pump : parts.pump).queues()(name);
   };
+  if ((parts_->network = std::move(network)))
+    parts_->network->Serve(parts_->system, queues, options);
   auto runtime = StartWith(parts_->system, std::move(options), queues);
   if (!runtime.ok()) throw std::runtime_error(runtime.status().ToString());
   parts_->runtime = *std::move(runtime);
@@ -71,11 +79,17 @@ Simulator::Simulator(std::mt19937& random, RuntimeOptions options)
 bool Simulator::PollDevice() { return parts_->PollDevice(); }
 
 Simulator::~Simulator() {
+  for (int worker = 0; network() && worker < network()->count(); ++worker)
+    network()->SetDelayed(worker, false);
   parts_->runtime.reset();
   RunUntilQuiet();
 }
 
 Runtime& Simulator::runtime() { return *parts_->runtime; }
+
+SimulatedNetwork* Simulator::network() const { return parts_->network.get(); }
+
+size_t Simulator::CountActors() const { return parts_->system.registry().running(); }
 
 bool Simulator::Step() { return parts_->Step(); }
 

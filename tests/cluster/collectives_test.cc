@@ -3,28 +3,40 @@
 namespace chorus::testing {
 namespace {
 
+// Workers whose collectives go directly, or with TLS by way of the application.
+struct EitherRoute {
+  EitherRoute(int workers, int replicas)
+      : tls(GENERATE(false, true) ? Certify(folder, "all", "all") : TlsFiles()),
+        pool(workers, {.tls = tls, .compiler = MakeCollectiveCompiler()}),
+        rig(On(pool.addresses, {.replicas = replicas, .tls = tls})) {}
+
+  const TemporaryFolder folder;
+  const TlsFiles tls;
+  const Workers pool;
+  Rig rig;
+};
+
 TEST_CASE("collectives between workers give the same bits as within a process", "[any platform]") {
   const auto [workers, replicas, groups] =
       GENERATE(table<int, int, int>({{2, 2, 1}, {2, 2, 2}, {2, 3, 1}, {3, 6, 2}, {1, 2, 1}}));
   CAPTURE(workers);
-  const Workers pool(workers);
-  Rig remote(On(pool.addresses, {.replicas = replicas}));
-  // The last takes more rounds than are in flight at once, and ends in an uneven one.
-  RequireSameAsInProcess(remote, groups,
-                         {6, 8'202, remote.on_host() && groups == 1 ? 1'200'006 : 12});
+  EitherRoute remote(workers, replicas);
+  // These are gathered whole, divided among the members, and too large for one bundle.
+  RequireSameAsInProcess(remote.rig, groups,
+                         {6, 20'202, remote.rig.on_host() && groups == 1 ? 1'200'006 : 12});
 }
 
 TEST_CASE("replicas that reach different collectives are told so") {
-  const Workers pool(2);
-  Rig rig(On(pool.addresses, {.replicas = 2}));
+  EitherRoute remote(2, 2);
+  Rig& rig = remote.rig;
   REQUIRE_ERROR(rig.Call(Await{{rig.Run(rig.Load("mismatch 8 1"), {rig.Put(Floats(8, 1))})}}),
                 kFailedPrecondition, "have reached different collectives");
   RequireSumWorks(rig);
 }
 
 TEST_CASE("a collective that is cancelled at any point leaves the next one unharmed") {
-  const Workers pool(2);
-  Rig rig(On(pool.addresses, {.replicas = 3}));
+  EitherRoute remote(2, 3);
+  Rig& rig = remote.rig;
   const ProgramId endless = rig.Load("endless 1000000 1");
   const ProgramId sum = rig.Load("all-reduce 4 1");
   const Handle large = rig.Put(Floats(1'000'000, 0));
@@ -48,6 +60,22 @@ TEST_CASE("a collective that is cancelled at any point leaves the next one unhar
   }
   rig.Must(Release{{large, ones}});
   rig.AwaitNothingInUse();
+}
+
+TEST_CASE("deadlines that pass while the workers connect leave the next collective unharmed") {
+  const Workers pool(3);
+  Rig rig(On(pool.addresses, {.replicas = 3}));
+  const ProgramId endless = rig.Load("endless 1000 1");
+  const Handle zeros = rig.Put(Floats(1000, 0));
+  for (int round = 1; round <= 40; ++round) {
+    const Control control = {.timeout = absl::Microseconds(150 * round)};
+    REQUIRE_ERROR(rig.Call(Execute{.program = endless,
+                                   .arguments = {zeros},
+                                   .reply = ReplyWhen::kDone,
+                                   .control = control}),
+                  kDeadlineExceeded, "timeout");
+    if (round % 10 == 0) RequireSumWorks(rig);
+  }
 }
 
 TEST_CASE("kernels, errors and traces use the replicas' numbers over all workers") {
@@ -94,7 +122,14 @@ TEST_CASE("a large upload is overtaken by small requests, and can be cancelled o
   CHECK(rig.Get(rig.Put(Floats(4, 1))) == Floats(4, 1));
   rig.Must(Cancel{ticket});
   REQUIRE_ERROR(upload.Get(), kCancelled, "cancelled");
-  CHECK(rig.Get(rig.Put(Floats(500'000, 2))) == Floats(500'000, 2));
+  rig.AwaitStatistics(
+      [](const Statistics& now) { return now.replicas[0].device_memory.bytes_in_use < 1000; });
+  for (const Shape& shape :
+       {Shape::Of<uint8_t>({(8 << 20) + 1}), Shape(ElementType::kS4, {9 << 20}),
+        Shape::Of<int32_t>({1100, 1000}).WithLayout({0, 1})}) {
+    const Literal value = Pattern(shape);
+    CHECK(Unwrap(rig.Get(rig.Put(value)).InLayoutOf(value.shape())) == value);
+  }
 }
 
 }  // namespace

@@ -1,30 +1,14 @@
-// Who may connect, and what a worker makes of what it is sent.
+// Who may connect.
 
-#include <cstdlib>
-#include <future>
+#include <unistd.h>
 
-#include "chorus/actors/cluster/lanes.h"
-#include "chorus/actors/cluster/network.h"
-#include "chorus/actors/cluster/protocol.h"
+#include <filesystem>
+
 #include "tests/cluster/support.h"
-#include "tests/support/paths.h"
+#include "tests/cluster/worker_process.h"
 
 namespace chorus::testing {
 namespace {
-
-using namespace cluster;  // NOLINT(google-build-using-namespace)
-
-// Makes a certificate that `authority` has signed, or with the same name an authority.
-TlsFiles Certify(const TemporaryFolder& folder, const std::string& name,
-                 const std::string& authority) {
-  const std::string command = Cat(
-      "cd '", folder.path(), "' && openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256",
-      " -noenc -days 1 -subj /CN=", name, " -keyout ", name, ".key -out ", name, ".pem",
-      name == authority ? "" : Cat(" -CA ", authority, ".pem -CAkey ", authority, ".key"),
-      " 2>/dev/null");
-  REQUIRE(std::system(command.c_str()) == 0);
-  return {folder / (name + ".pem"), folder / (name + ".key"), folder / (authority + ".pem")};
-}
 
 TEST_CASE("with TLS, only a certificate from the worker's authority is let in") {
   const TemporaryFolder folder;
@@ -59,14 +43,56 @@ TEST_CASE("with TLS, only a certificate from the worker's authority is let in") 
   CHECK(rig.Get(large, 0) == Floats(3'000'000, 1));
 }
 
+TEST_CASE("a worker's certificate is renewed under load, one file at a time") {
+  const TemporaryFolder folder;
+  const TlsFiles old_member = Certify(folder, "old", "old");
+  const TlsFiles new_member = Certify(folder, "new", "new");
+  const TlsFiles own = Certify(folder, "worker", "old");
+  const TlsFiles renewed = Certify(folder, "renewed", "new");
+  const Workers pool(2, {.tls = own, .compiler = MakeCollectiveCompiler()});
+  Rig busy(On(pool.addresses, {.replicas = 2, .tls = old_member}));
+  const Handle running = StartEndlessSum(busy);
+  const auto serves = [&](const std::string& authority) {
+    const TlsFiles tls = {old_member.certificate, old_member.key, authority};
+    return Runtime::Start(On(pool.addresses, {.replicas = 2, .tls = tls})).ok();
+  };
+  const auto replace = [](const std::string& from, const std::string& to) {
+    std::filesystem::copy_file(from, to, std::filesystem::copy_options::overwrite_existing);
+  };
+
+  std::filesystem::remove(own.certificate);
+  CHECK(serves(old_member.authority));
+  replace(renewed.certificate, own.certificate);
+  CHECK(serves(old_member.authority));
+  replace(renewed.key, own.key);
+  CHECK(serves(new_member.authority));
+  CHECK(!serves(old_member.authority));
+  RequireStillRunning(busy, running);
+}
+
+TEST_CASE("without TLS a worker serves only its own user, unless it is insecure") {
+  if (geteuid() != 0) {
+    WARN("only root can start a worker as another user");
+    return;
+  }
+  const std::string listen = GENERATE("127.0.0.1:0", "127.3.2.1:0", "localhost:0");
+  const WorkerProcess guarded(listen, {"TEST_USER=65534"});
+  REQUIRE_ERROR(Runtime::Start(On({guarded.address()})), kPermissionDenied, "only the user");
+  const WorkerProcess open(listen, {"TEST_USER=65534", "TEST_INSECURE=1"});
+  const WorkerProcess own(listen);
+  Rig rig(On({open.address(), own.address()}, {.replicas = 2}));
+  RequireSumWorks(rig);
+}
+
 TEST_CASE("a bad address or option is refused with its cause") {
   REQUIRE_ERROR(WorkerServer::Start({.listen = "0.0.0.0:0"}), kInvalidArgument, "insecure");
   REQUIRE_ERROR(WorkerServer::Start({.interface = "absent0"}), kInvalidArgument, "absent0");
+  REQUIRE_ERROR(WorkerServer::Start({.silence_limit = {}}), kInvalidArgument, "silence limit");
   for (const char* address : {"", "7400", "localhost", ":7400", "::1:7400", "localhost:65536"}) {
     REQUIRE_ERROR(WorkerServer::Start({.listen = address}), kInvalidArgument, "HOST:PORT");
     REQUIRE_ERROR(Runtime::Start(On({address})), kInvalidArgument, "HOST:PORT");
   }
-  Workers pool(1, {.interface = "lo"});
+  Workers pool(1, {.interface = "lo", .silence_limit = absl::InfiniteDuration()});
   const std::string address = pool.addresses[0];
   REQUIRE_ERROR(WorkerServer::Start({.listen = address}), kUnavailable, "cannot listen");
   REQUIRE_ERROR(Runtime::Start({.workers = {address}}), kInvalidArgument, "MakeCluster");
@@ -74,90 +100,6 @@ TEST_CASE("a bad address or option is refused with its cause") {
                 "worker " + address + ": there is no platform 'abacus'");
   pool.servers.clear();
   REQUIRE_ERROR(Runtime::Start(On({address})), kUnavailable, address + ": cannot connect");
-}
-
-struct ClosureListener final : LinkListener {
-  absl::Status OnFrame(Frame /*frame*/) override { return absl::OkStatus(); }
-  void OnClosed(const absl::Status& /*cause*/) override { closed.set_value(); }
-
-  std::promise<void> closed;
-};
-
-TEST_CASE("a worker refuses another version, and drops a runtime that sends nonsense") {
-  std::atomic<int> drops = 0;
-  const Workers pool(
-      1, {.compiler = MakeCollectiveCompiler(), .on_warning = [&](const std::string& warning) {
-            drops += warning.starts_with("dropped an application: ") ? 1 : 0;
-          }});
-  const auto network = Unwrap(Network::Start({}));
-  const Address address = Unwrap(Address::Parse(pool.addresses[0]));
-  const std::atomic<bool> never = false;
-  Hello hello = {.workers = 1,
-                 .replicas = 1,
-                 .replicas_on_host = 1,
-                 .platform = "host",
-                 .limits = {.staging_bytes = 1024, .feed_items = 1, .feed_bytes = 1}};
-  REQUIRE_ERROR(
-      network->Connect(address, Encode(hello), never, 999), kFailedPrecondition,
-      Cat("protocol version ", detail::kProtocolVersion, ", but the application speaks 999"));
-  REQUIRE_ERROR(network->Connect(address, "hello", never), kInvalidArgument, "malformed");
-
-  const auto order = [](command::Command command, int replica = 0) {
-    return Encode(ToWorker(command::Orders{
-        .replica = replica, .orders = {std::make_shared<command::Command>(std::move(command))}}));
-  };
-  Frame unattached =
-      order({.payload = std::make_shared<command::Payload>(command::Payload{Floats(10'000, 1)})});
-  unattached.pop_back();
-  for (const Frame& frame : {Frame{Bytes({200, 1, 2})}, unattached, Encode(FeedOrder{.feed = {7}}),
-                             order({}, 7), Encode(ToWorker(PeerNotice()))}) {
-    const Link link = Unwrap(network->Connect(address, Encode(hello), never)).link;
-    const auto listener = std::make_shared<ClosureListener>();
-    link.Listen(listener);
-    link.Send(kCommandLane, frame);
-    REQUIRE(listener->closed.get_future().wait_for(std::chrono::seconds(60)) ==
-            std::future_status::ready);
-  }
-  hello.worker = 1;
-  REQUIRE_ERROR(network->Connect(address, Encode(hello), never), kInvalidArgument, "no worker 1");
-  Rig rig(On(pool.addresses));
-  RequireSumWorks(rig);
-  CHECK(drops == 5);
-}
-
-TEST_CASE("lanes keep their own order, within a window that small frames pass") {
-  OutgoingLanes outgoing;
-  IncomingLanes incoming;
-  int64_t under_way = 0;
-  std::vector<int64_t> arrived;
-  const auto carry = [&](const PacketHeader& header, const std::vector<HostBuffer>& /*slices*/) {
-    under_way += header.bytes;
-    REQUIRE(under_way <= OutgoingLanes::kWindowBytes + OutgoingLanes::kPacketBytes);
-    if (const auto frame =
-            Unwrap(incoming.Absorb(header, [](std::span<std::byte>) { return true; })))
-      arrived.push_back(SizeOf(*frame));
-  };
-  const auto add = [&](int lane, int64_t size) {
-    outgoing.Add(lane, {Unwrap(HostBuffer::Allocate(size))}, size, carry);
-  };
-  add(1, 9'000'000);
-  add(1, 1);
-  add(2, 8'000'000);
-  add(2, 2);
-  add(Link::kAfterAll, 3);
-  add(0, 4);
-  CHECK(arrived == std::vector<int64_t>{4});
-  outgoing.OnReceipt(std::exchange(under_way, 0), carry);
-  CHECK(outgoing.Recall(8'000'000, carry));
-  while (under_way > 0) outgoing.OnReceipt(std::exchange(under_way, 0), carry);
-  CHECK(arrived == std::vector<int64_t>{4, 2, 9'000'000, 1, 3});
-  CHECK(!outgoing.Recall(1, carry));
-  for (const PacketHeader& bad :
-       {PacketHeader{PacketHeader::kMore, 5, 1}, PacketHeader{PacketHeader::kFirst, 6, 9, {8}},
-        PacketHeader{PacketHeader::kFirst, 7, 1, {-1}}}) {
-    REQUIRE_ERROR(incoming.Absorb(bad, [](std::span<std::byte>) { return true; }), kInvalidArgument,
-                  "malformed");
-  }
 }
 
 }  // namespace

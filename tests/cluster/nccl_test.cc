@@ -13,8 +13,6 @@
 namespace chorus::testing {
 namespace {
 
-using Catch::Matchers::Contains;
-
 std::string LibraryPath(const std::string& first) {
   std::string setting = Cat("LD_LIBRARY_PATH=", first, ":", CHORUS_STAND_IN_DIR);
   if (const char* inherited = std::getenv("LD_LIBRARY_PATH")) setting += Cat(":", inherited);
@@ -36,7 +34,8 @@ class CudaWorker : public WorkerProcess {
 };
 
 RuntimeOptions OnGpus(const CudaWorker& first, const CudaWorker& second, int replicas = 2) {
-  return On({first.address(), second.address()}, {.platform = "cuda", .replicas = replicas});
+  return On({first.address(), second.address()},
+            {.platform = "cuda", .replicas = replicas, .silence_limit = absl::Seconds(3)});
 }
 
 // Gives the result of an all-reduce that `first` has queued, and that `second` holds up.
@@ -104,10 +103,8 @@ TEST_CASE("a CUDA worker that is killed or frozen inside NCCL fails it, and can 
   const Handle held = StartHeldSum(rig, survivor, *victim, {});
 
   victim->Signal(signal);
-  const absl::Time start = absl::Now();
   // Only the survivor is asked, so its own kernel must have been stopped.
   REQUIRE_ERROR(rig.Call(Download{held, 0}), kUnavailable, "worker " + address + " is lost");
-  CHECK(absl::ToDoubleSeconds(absl::Now() - start) < 3);
   CHECK(survivor.Calls("ncclCommAbort") == 1);
 
   signal == SIGSTOP ? victim->Signal(SIGCONT) : static_cast<void>(victim.emplace(2, address));

@@ -2,6 +2,7 @@
 
 #include "chorus/actors/cluster/cluster.h"
 #include "tests/cluster/collective_programs.h"
+#include "tests/support/paths.h"
 #include "tests/support/rig.h"
 
 namespace chorus::testing {
@@ -39,6 +40,32 @@ inline void RequireSumWorks(Rig& rig, std::optional<ProgramId> sum_of_four = std
   for (int replica = 0; replica < replicas; ++replica)
     REQUIRE(rig.Get(sum, replica) == Floats(4, static_cast<float>(replicas)));
   rig.Must(Release{{ones, sum}});
+}
+
+/// Has all replicas all-reduce without end, and gives the result once they have begun.
+inline Handle StartEndlessSum(Rig& rig, int64_t count = 100'000) {
+  const Handle running =
+      rig.Run(rig.Load(Cat("endless ", count, " 1")), {rig.Put(Floats(count, 0))});
+  REQUIRE_OK(rig.Out(Dequeue()).Get());
+  return running;
+}
+
+/// Checks that nothing has ended that sum before this cancels it.
+inline void RequireStillRunning(Rig& rig, Handle running) {
+  rig.Must(Cancel());
+  REQUIRE_ERROR(rig.Call(Await{{running}}), kCancelled, "the request was cancelled");
+}
+
+/// Makes NAME.pem and NAME.key, signed by `authority`, or with the same name an authority.
+inline TlsFiles Certify(const TemporaryFolder& folder, const std::string& name,
+                        const std::string& authority) {
+  const std::string command = Cat(
+      "cd '", folder.path(), "' && openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256",
+      " -noenc -days 1 -subj /CN=", name, " -keyout ", name, ".key -out ", name, ".pem",
+      name == authority ? "" : Cat(" -CA ", authority, ".pem -CAkey ", authority, ".key"),
+      " 2>/dev/null");
+  REQUIRE(std::system(command.c_str()) == 0);
+  return {folder / (name + ".pem"), folder / (name + ".key"), folder / (authority + ".pem")};
 }
 
 /// Each replica's result of `program`, on `count` values that round differently in another order.

@@ -6,9 +6,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <catch2/catch.hpp>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
+#include "tests/support/catch.h"
 
 namespace chorus::testing {
 
@@ -44,7 +45,19 @@ WorkerProcess::~WorkerProcess() {
   CHECK((status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)));
 }
 
-void WorkerProcess::Signal(int signal) const { kill(pid_, signal); }
+void WorkerProcess::Signal(int signal) const {
+  kill(pid_, signal);
+  if (signal == SIGSTOP) waitpid(pid_, nullptr, WUNTRACED);
+}
+
+int64_t WorkerProcess::Memory(const std::string& figure) const {
+  std::ifstream status("/proc/" + std::to_string(pid_) + "/status");
+  for (std::string word; status >> word && word != figure + ":";) {
+  }
+  int64_t kilobytes = 0;
+  REQUIRE(status >> kilobytes);
+  return kilobytes << 10;
+}
 
 int64_t WorkerProcess::CountResources() const {
   const std::filesystem::path folder = "/proc/" + std::to_string(pid_);

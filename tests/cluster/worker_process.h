@@ -21,7 +21,11 @@ class WorkerProcess {
   ~WorkerProcess();
 
   const std::string& address() const { return address_; }
+  /// SIGSTOP returns once it has stopped.
   void Signal(int signal) const;
+  pid_t pid() const { return pid_; }
+  /// A figure of its memory from /proc, such as "VmHWM", in bytes.
+  int64_t Memory(const std::string& figure) const;
   /// Its threads and open files.
   int64_t CountResources() const;
 

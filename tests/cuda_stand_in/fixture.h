@@ -1,8 +1,8 @@
 #pragma once
 
-#include <catch2/catch.hpp>
 #include <string>
 #include <vector>
+#include "tests/support/catch.h"
 
 #include "tests/cuda_stand_in/stand_in.h"
 

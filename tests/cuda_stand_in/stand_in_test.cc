@@ -91,8 +91,6 @@ struct Rig {
   uint32_t* host = nullptr;
 };
 
-using Catch::Contains;
-
 TEST_CASE_METHOD(Rig, "A missing event wait reads poison") {
   const bool waits = GENERATE(true, false);
   REQUIRE_CUDA(cuMemsetD8Async(device, 1, kBytes, first));

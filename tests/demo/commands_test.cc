@@ -16,7 +16,6 @@
 namespace chorus::testing {
 namespace {
 
-using Catch::Contains;
 using Json = nlohmann::json;
 
 constexpr const char* kSum = R"(HloModule sum, input_output_alias={ {0}: (0, {}) }
@@ -226,6 +225,7 @@ TEST_CASE("the demo learns, and its replicas' weights stay identical") {
   CHECK(report.at("losses").back() < report.at("losses").front().get<double>() / 3);
 }
 
+#ifdef CHORUS_HAS_CLUSTER
 TEST_CASE("the demo has the same losses on two workers as in one process") {
   const Shell shell;
   const Json remote = Json::parse(shell.Succeed(
@@ -236,6 +236,29 @@ TEST_CASE("the demo has the same losses on two workers as in one process") {
         Json::parse(shell.Succeed("chorus-demo --platform host --replicas 2 --steps 40 --json"))
             .at("losses"));
 }
+
+TEST_CASE("an application that is paused goes on, unless that is longer than the silence limit") {
+  const Shell shell;
+  // Each demo is stopped once it has shown some progress.
+  shell.Succeed(
+      "train() { mkfifo $1 $1.log; chorus worker $2 > $1 & W=$!; read X < $1;"
+      "  chorus-demo --platform host --replicas 2 --steps 3000 --workers $X,$X 2> $1.log & D=$!;"
+      "  { read line; kill -STOP $D; sleep 10; kill -CONT $D; cat > $1.txt; } < $1.log;"
+      "  wait $D; echo $? >> $1.txt; kill $W; wait $W; };"
+      "train patient & P=$!; train hasty '--silence-limit 2' && wait $P");
+  CHECK_THAT(shell.Text("patient.txt"), Contains("step 3000 of 3000") && EndsWith("\n0\n"));
+  CHECK_THAT(shell.Text("hasty.txt"), Contains("is lost") && EndsWith("\n1\n"));
+}
+#else
+TEST_CASE("without workers in the build, the commands say what is missing") {
+  for (const char* line : {"chorus worker", "chorus run sum.hlo pair.npy pair.npy --workers a:1",
+                           "chorus-demo --workers a:1"}) {
+    const Ended ended = Shell().Run(line);
+    CHECK(ended.code == 1);
+    CHECK_THAT(ended.errors, Contains("this build has no workers, for want of "));
+  }
+}
+#endif
 
 TEST_CASE("the demo's trace is well formed, and shows the infeed overlapping compute") {
   const Shell shell;

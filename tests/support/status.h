@@ -1,9 +1,9 @@
 #pragma once
 
-#include <catch2/catch.hpp>
 #include <string>
 #include <string_view>
 #include <utility>
+#include "tests/support/catch.h"
 
 #include "chorus/runtime/core/status.h"
 

@@ -1,240 +1,157 @@
 #include "chorus/runtime/collective/gloo/algorithms.h"
 
+#include <gloo/allgatherv.h>
+#include <gloo/allreduce.h>
+#include <gloo/alltoall.h>
+
 #include <algorithm>
-#include <cstring>
-#include <vector>
 
 #include "chorus/runtime/collective/combine.h"
-#include "chorus/runtime/core/status.h"
+#include "chorus/runtime/core/host_buffer.h"
 
 namespace chorus::mesh {
 namespace {
 
-constexpr int64_t kLine = 64;
-// A round of a reduction lands about this much, which is reduced while it is in the cache. As many
-// rounds are in flight as fit in the space of kDepth full ones.
-constexpr int64_t kRoundBytes = 1 << 20;
-constexpr int kDepth = 3;
-// Below this, a second exchange costs more than the bytes that it saves.
-constexpr int64_t kWholeBytes = 32 << 10;
+// An all-reduce costs as much as copying some megabytes, so buffers travel together up to this.
+constexpr int64_t kBundleBytes = 4 << 20;
 
-void Copy(DeviceMemory from, DeviceMemory to) {
-  if (from.size > 0 && from.address != to.address) std::memcpy(to.address, from.address, from.size);
+void Copy(DeviceMemory from, void* to) {
+  std::copy_n(static_cast<std::byte*>(from.address), from.size, static_cast<std::byte*>(to));
 }
 
-// A part of one buffer. Member k reduces `part` bytes at `offset + k * stride` of all inputs, as
-// far as they lie before `end`.
-struct Round {
-  DeviceMemory Share(DeviceMemory whole, int member) const {
-    const int64_t start = std::min(end, offset + member * stride);
-    return whole.Slice(start, std::min(part, end - start));
+struct Algorithms {
+  // `whole` has each member's part, and this one's is filled in.
+  void AllGather(DeviceMemory whole) const {
+    gloo::AllgathervOptions options(context);
+    options.setOutput(static_cast<char*>(whole.address),
+                      std::vector<size_t>(context->size, whole.size / context->size));
+    options.setTag(tag);
+    gloo::allgatherv(options);
   }
 
-  const ReduceBuffer* buffer = nullptr;
-  Combiner combine = nullptr;
-  int64_t offset = 0;
-  int64_t stride = 0;
-  int64_t part = 0;
-  int64_t end = 0;
-  /// Where this member's result goes.
-  DeviceMemory result;
-  /// Whether the members then send each other their results.
-  bool gathers = false;
-  /// Its place in each member's landing space, counted without wrapping around.
-  int64_t place = 0;
-  std::vector<Endpoint::Transfer> awaited;
-};
-
-class Reducer {
- public:
-  explicit Reducer(const Member& member)
-      : member_(member),
-        members_(static_cast<int>(member.group.size())),
-        part_(std::max<int64_t>(kRoundBytes / std::max(members_ - 1, 1) / kLine * kLine,
-                                kWholeBytes)) {}
-
-  int64_t part() const { return part_; }
-
-  void Add(Round round) {
-    const int64_t room = space() - next_place_ % space();
-    round.place = next_place_ + (round.part > room ? room : 0);
-    next_place_ = round.place + (round.part + kLine - 1) / kLine * kLine;
-    rounds_.push_back(std::move(round));
+  void AllToAll(DeviceMemory input, void* output) const {
+    gloo::AlltoallOptions options(context);
+    options.setInput(static_cast<char*>(input.address), input.size);
+    options.setOutput(static_cast<char*>(output), input.size);
+    options.setTag(tag);
+    gloo::alltoall(options);
   }
 
-  absl::Status Run() {
-    if (member_.landing.size() < space() * members_) {
-      CHORUS_ASSIGN_OR_RETURN(member_.landing, HostBuffer::Allocate(space() * members_));
-    }
-    auto next = rounds_.begin();
-    for (const Round& round : rounds_) {
-      while (next != rounds_.end() && next->place + next->part <= round.place + space())
-        Start(*next++);
-      CHORUS_RETURN_IF_ERROR(member_.endpoint.Await(round.awaited));
-      Finish(round);
-    }
-    return absl::OkStatus();
-  }
-
- private:
-  int64_t space() const { return part_ * kDepth; }
-  DeviceMemory Landing(const Round& round, int from) const {
-    return {member_.landing.data() + from * space() + round.place % space(), round.result.size};
-  }
-
-  void Start(Round& round) {
-    for (int other = 0; other < members_; ++other) {
-      if (other == member_.index) continue;
-      const int peer = member_.group[other];
-      if (round.result.size > 0)
-        round.awaited.push_back(member_.endpoint.Receive(peer, Landing(round, other)));
-      // The input may be the output too, so it must have gone before that is written.
-      if (const DeviceMemory share = round.Share(round.buffer->input, other); share.size > 0)
-        round.awaited.push_back(member_.endpoint.Send(peer, share));
-    }
-  }
-
-  void Finish(const Round& round) {
-    const auto input = [&](int from) {
-      return from == member_.index ? round.Share(round.buffer->input, from) : Landing(round, from);
+  void Ring(const ReduceBuffer& buffer) const {
+    gloo::AllreduceOptions options(context);
+    const auto set = [&]<class Word>(Word /*width*/) {
+      const size_t count = buffer.input.size / sizeof(Word);
+      if (buffer.input.address != buffer.output.address)
+        options.setInput(static_cast<Word*>(buffer.input.address), count);
+      options.setOutput(static_cast<Word*>(buffer.output.address), count);
     };
-    if (members_ == 1) return Copy(input(0), round.result);
-    void* const partial = Landing(round, member_.index).address;
-    for (int from = 1; from < members_; ++from) {
-      round.combine(from + 1 == members_ ? round.result.address : partial,
-                    from == 1 ? input(0).address : partial, input(from).address,
-                    round.result.size / HostByteWidth(round.buffer->type));
-    }
-    for (int other = 0; round.gathers && other < members_; ++other) {
-      if (other == member_.index) continue;
-      if (const DeviceMemory share = round.Share(round.buffer->output, other); share.size > 0)
-        member_.endpoint.Receive(member_.group[other], share);
-      if (round.result.size > 0) member_.endpoint.Send(member_.group[other], round.result);
+    const int64_t width = HostByteWidth(buffer.type);
+    width == 8 ? set(0L) : width == 4 ? set(0) : width == 2 ? set(short()) : set(char());
+    options.setReduceFunction(FindCombiner(buffer.type, reduction).value());
+    options.setMaxSegmentSize(2 << 20);
+    options.setTag(tag);
+    gloo::allreduce(options);
+  }
+
+  // Reduces `count` arrays, each `stride` after the one before, in order.
+  void Fold(std::byte* first, int count, int64_t stride, const ReduceBuffer& into) const {
+    const auto [output, size] = into.output;
+    if (count == 1) Copy({first, size}, output);
+    for (int i = 1; i < count; ++i) {
+      FindCombiner(into.type, reduction)
+          .value()(output, i == 1 ? first : output, first + i * stride,
+                   size / HostByteWidth(into.type));
     }
   }
 
-  const Member& member_;
-  const int members_;
-  const int64_t part_;
-  std::vector<Round> rounds_;
-  int64_t next_place_ = 0;
+  // A small bundle is gathered whole, which between two members sends no more bytes either.
+  // Otherwise each member reduces a part of it, and they gather those.
+  void ReduceBundle(std::span<const ReduceBuffer> bundle, int64_t size) const {
+    const int members = context->size;
+    const bool whole = size * (members - 2) <= 64 << 10;
+    const int64_t part = whole ? size : (size / members / 8 + 1) * 8;
+    const HostBuffer scratch = HostBuffer::Allocate(part * members).value();
+    const DeviceMemory all = {scratch.data(), scratch.size()};
+    const DeviceMemory own = all.Slice(context->rank * part, part);
+    auto* next = static_cast<std::byte*>(whole ? own.address : all.address);
+    for (const ReduceBuffer& buffer : bundle)
+      Copy(buffer.input, std::exchange(next, next + buffer.input.size));
+    if (!whole) {
+      std::fill(next, scratch.data() + all.size, std::byte());
+      ReduceScatter({bundle[0].type, all, own});
+    }
+    AllGather(all);
+    next = scratch.data();
+    for (const ReduceBuffer& buffer : bundle)
+      Fold(std::exchange(next, next + buffer.input.size), whole ? members : 1, size, buffer);
+  }
+
+  // Results have the same bits as in one process, so the ring, which adds in another order, serves
+  // only two members.
+  void AllReduce(std::span<const ReduceBuffer> buffers) const {
+    std::vector<ReduceBuffer> bundle;
+    int64_t size = 0;
+    for (const auto& [type, input, output] : buffers) {
+      const bool ring = context->size == 2 && input.size > kBundleBytes;
+      if (ring) Ring({type, input, output});
+      for (int64_t at = 0, more = 0; !ring && at < input.size; at += more, size += more) {
+        more = std::min(input.size - at, kBundleBytes);
+        if (size > 0 && (size + more > kBundleBytes || type != bundle[0].type))
+          ReduceBundle(std::exchange(bundle, {}), std::exchange(size, 0));
+        bundle.push_back({type, input.Slice(at, more), output.Slice(at, more)});
+      }
+    }
+    if (size > 0) ReduceBundle(bundle, size);
+  }
+
+  // Gloo's own needs buffers that are bound to its connections, and this sends no more.
+  void ReduceScatter(const ReduceBuffer& buffer) const {
+    const HostBuffer parts = HostBuffer::Allocate(buffer.input.size).value();
+    AllToAll(buffer.input, parts.data());
+    Fold(parts.data(), context->size, buffer.output.size, buffer);
+  }
+
+  void Permute(std::span<const std::pair<int, int>> pairs, const ReduceBuffer& buffer) const {
+    const auto input = context->createUnboundBuffer(buffer.input.address, buffer.input.size);
+    const auto output = context->createUnboundBuffer(buffer.output.address, buffer.output.size);
+    const int own = context->rank;
+    for (const auto& [source, target] : pairs) {
+      if (source == own && target == own) Copy(buffer.input, buffer.output.address);
+      if (source == own && target != own) input->send(target, tag);
+      if (source != own && target == own) output->recv(source, tag);
+    }
+    for (const auto& [source, target] : pairs) {
+      if (source == own && target != own) input->waitSend();
+      if (source != own && target == own) output->waitRecv();
+    }
+  }
+
+  const std::shared_ptr<gloo::Context>& context;
+  const uint32_t tag;
+  const Reduction reduction;
 };
-
-absl::Status AllReduceEach(const Member& member, Reduction reduction,
-                           std::span<const ReduceBuffer> buffers) {
-  Reducer reducer(member);
-  const int64_t members = std::ssize(member.group);
-  for (const ReduceBuffer& buffer : buffers) {
-    CHORUS_ASSIGN_OR_RETURN(const Combiner combine, FindCombiner(buffer.type, reduction));
-    const int64_t size = buffer.input.size;
-    // Two members send no more by each reducing everything.
-    const bool divided = members > 2 && size > kWholeBytes;
-    const int64_t parts = divided ? members : 1;
-    for (int64_t offset = 0, part = 0; offset < size; offset += part * parts) {
-      part =
-          std::min(reducer.part(), (size - offset + parts * kLine - 1) / (parts * kLine) * kLine);
-      Round round = {&buffer, combine, offset, divided ? part : 0, part, size, {}, divided};
-      round.result = round.Share(buffer.output, member.index);
-      reducer.Add(round);
-    }
-  }
-  return reducer.Run();
-}
-
-// A transfer costs as much as copying some ten kilobytes, so small buffers travel as one. That one
-// is never divided, and so is complete when the last round is.
-absl::Status AllReduce(const Member& member, Reduction reduction,
-                       std::span<const ReduceBuffer> buffers) {
-  if (buffers.size() == 1) return AllReduceEach(member, reduction, buffers);
-  if (member.bundle.size() == 0) {
-    CHORUS_ASSIGN_OR_RETURN(member.bundle, HostBuffer::Allocate(kWholeBytes));
-  }
-  DeviceMemory bundle = {member.bundle.data(), 0};
-  std::vector<ReduceBuffer> apart;
-  std::vector<ReduceBuffer> bundled;
-  for (const ReduceBuffer& buffer : buffers) {
-    if (bundle.size + buffer.input.size > kWholeBytes ||
-        (!bundled.empty() && buffer.type != bundled[0].type)) {
-      apart.push_back(buffer);
-      continue;
-    }
-    const DeviceMemory place = {member.bundle.data() + bundle.size, buffer.input.size};
-    Copy(buffer.input, place);
-    bundled.push_back({buffer.type, place, buffer.output});
-    bundle.size += place.size;
-  }
-  if (!bundled.empty()) apart.push_back({bundled[0].type, bundle, bundle});
-  CHORUS_RETURN_IF_ERROR(AllReduceEach(member, reduction, apart));
-  for (const ReduceBuffer& buffer : bundled) Copy(buffer.input, buffer.output);
-  return absl::OkStatus();
-}
-
-absl::Status ReduceScatter(const Member& member, Reduction reduction, const ReduceBuffer& buffer) {
-  CHORUS_ASSIGN_OR_RETURN(const Combiner combine, FindCombiner(buffer.type, reduction));
-  Reducer reducer(member);
-  const int64_t size = buffer.output.size;
-  for (int64_t offset = 0; offset < size; offset += reducer.part()) {
-    const int64_t part = std::min(reducer.part(), size - offset);
-    reducer.Add({&buffer, combine, offset, size, part, buffer.input.size,
-                 buffer.output.Slice(offset, part)});
-  }
-  return reducer.Run();
-}
-
-void AllToAll(const Member& member, DeviceMemory input, DeviceMemory output) {
-  const int64_t part = input.size / std::ssize(member.group);
-  for (int other = 0; other < std::ssize(member.group); ++other) {
-    if (other == member.index) continue;
-    member.endpoint.Receive(member.group[other], output.Slice(other * part, part));
-    member.endpoint.Send(member.group[other], input.Slice(other * part, part));
-  }
-  Copy(input.Slice(member.index * part, part), output.Slice(member.index * part, part));
-}
-
-void Permute(const Member& member, std::span<const std::pair<int, int>> pairs, DeviceMemory input,
-             DeviceMemory output) {
-  const int own = member.endpoint.replica();
-  for (const auto& [source, target] : pairs) {
-    if (source == own && target == own) {
-      Copy(input, output);
-    } else if (source == own) {
-      member.endpoint.Send(target, input);
-    } else if (target == own) {
-      member.endpoint.Receive(source, output);
-    }
-  }
-}
 
 }  // namespace
 
-void AllGather(const Member& member, DeviceMemory input, DeviceMemory output) {
-  for (int other = 0; other < std::ssize(member.group); ++other) {
-    if (other == member.index) continue;
-    member.endpoint.Receive(member.group[other], output.Slice(other * input.size, input.size));
-    member.endpoint.Send(member.group[other], input);
-  }
-  Copy(input, output.Slice(member.index * input.size, input.size));
-}
-
-absl::Status RunCollective(const Member& member, const CollectiveCall& call,
-                           std::span<const ReduceBuffer> buffers) {
-  const ReduceBuffer& first = buffers[0];
+void RunCollective(const std::shared_ptr<gloo::Context>& context, const CollectiveCall& call,
+                   std::span<const ReduceBuffer> buffers) {
+  // Members that have reached different collectives then wait, and never take each other's data.
+  const Algorithms gloo = {context, static_cast<uint32_t>(call.Fingerprint() >> 32),
+                           call.reduction};
+  const auto& [type, input, output] = buffers[0];
   switch (call.kind) {
     case CollectiveCall::kAllReduce:
-      return AllReduce(member, call.reduction, buffers);
+      return gloo.AllReduce(buffers);
     case CollectiveCall::kReduceScatter:
-      return ReduceScatter(member, call.reduction, first);
+      return gloo.ReduceScatter(buffers[0]);
     case CollectiveCall::kAllGather:
-      AllGather(member, first.input, first.output);
-      break;
+      Copy(input, output.Slice(context->rank * input.size, input.size).address);
+      return gloo.AllGather(output);
     case CollectiveCall::kAllToAll:
-      AllToAll(member, first.input, first.output);
-      break;
+      return gloo.AllToAll(input, output.address);
     case CollectiveCall::kPermute:
-      Permute(member, call.pairs, first.input, first.output);
-      break;
+      return gloo.Permute(call.pairs, buffers[0]);
   }
-  return absl::OkStatus();
 }
 
 }  // namespace chorus::mesh

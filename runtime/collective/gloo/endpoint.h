@@ -1,108 +1,84 @@
 #pragma once
 
-#include <absl/functional/function_ref.h>
+#include <gloo/transport/unbound_buffer.h>
 
-#include <atomic>
-#include <functional>
-#include <span>
-#include <vector>
+#include <map>
+#include <memory>
 
-#include "chorus/runtime/collective/communicator.h"
-#include "chorus/runtime/collective/gloo/notice.h"
-#include "chorus/runtime/collective/gloo/wire.h"
+#include "chorus/runtime/collective/collective_call.h"
+#include "chorus/runtime/collective/gloo/peers.h"
 #include "chorus/runtime/device/mpsc_queue.h"
 
 namespace chorus::mesh {
 
-/// One replica's connections to the others, which are made when first needed and last from one
-/// launch to the next. Apart from Deliver(), only the thread that runs its program uses it.
-///
-/// A failure leaves some connections unusable, and their other ends may not know. So before two
-/// replicas' first collective of a launch they greet each other, and connect again if either must.
-class Endpoint {
+/// Ends one of Gloo's algorithms, which only an exception can.
+inline void ThrowIfError(const absl::Status& status) {
+  if (!status.ok()) throw absl::BadStatusOrAccess(status);
+}
+
+/// One replica's mailbox, and its waits for the others. A wait that lasts is reported to the
+/// awaited replica, which can tell whether it will ever end.
+class Endpoint final : public Peers {
  public:
-  /// What a call is waiting for, which any thread may read.
-  struct Stall {
-    /// The peer, or -1. `name` is set before it.
-    std::atomic<int> awaited = -1;
-    std::atomic<const char*> name = nullptr;
-  };
-  /// One replica's side of a collective.
-  struct Call {
-    /// Launches are numbered alike everywhere, from 1, in the order that they run.
+  /// Where a replica is in a launch.
+  struct Position {
     uint64_t launch = 0;
-    const Cancellation* cancellation = nullptr;
-    Stall* stall = nullptr;
-    const char* name = nullptr;
-    /// Of everything that the members must agree on.
-    uint64_t fingerprint = 0;
-    ReplicaGroup group;
-  };
-  struct Transfer {
+    const char* collective = nullptr;
+    /// With each other replica.
+    std::vector<PeerProgress> progress;
+    /// What it waits for: a transfer, numbered as in `progress`, or with 0 a message.
     int peer = 0;
-    int64_t number = 0;
+    int64_t transfer = 0;
+    std::shared_ptr<gloo::transport::UnboundBuffer> buffer;
   };
 
-  /// `fabric_device` is passed on to the others.
-  Endpoint(Device device, int replica, int replicas, std::string fabric_device,
-           std::function<void(PeerNotice)> notify);
+  Endpoint(int replica, PeerOptions options) : replica(replica), options(std::move(options)) {}
 
-  int replica() const { return replica_; }
-  int replica_count() const { return static_cast<int>(peers_.size()); }
-  /// Of this replica, or of one that it has joined.
-  const std::string& fabric_device(int replica) const { return peers_[replica].fabric_device; }
+  // For the thread that runs the replica's program. Waits throw when it is cancelled.
 
-  /// Meets those of the group that it has not yet met in this launch.
-  absl::Status Join(const Call& call);
-  /// Joins the group, lets `body` start transfers, and returns once none is left, even on failure.
-  absl::Status Run(const Call& call, absl::FunctionRef<absl::Status()> body);
-  /// For `body`. The sends of one replica to another meet that one's receives in order.
-  Transfer Send(int peer, DeviceMemory memory);
-  Transfer Receive(int peer, DeviceMemory memory);
-  absl::Status Await(std::span<const Transfer> transfers);
+  /// The call's group has runtime-wide numbers.
+  void Begin(uint64_t launch, const Cancellation& cancellation, const CollectiveCall& call);
+  void End(uint64_t launch, bool succeeded);
+  uint64_t launch() const { return position_.launch; }
+  const Cancellation& cancellation() const { return *cancellation_; }
+  int64_t& transfers(int peer) { return position_.progress[peer].transfers; }
 
-  /// The program has returned, and not by failing.
-  void Finish(uint64_t launch) { finished_[launch % finished_.size()] = launch; }
-  /// Any thread. For a stall that can never end, gives the reason.
-  absl::Status Deliver(PeerNotice notice);
+  void Send(int peer, std::string topic, std::span<const std::byte> bytes);
+  /// Takes the bytes of this launch that have come under `topic`, if any.
+  std::optional<HostBuffer> Take(const std::string& topic);
+  bool HasAny(const std::string& prefix);
+  /// Repeats `attempt` until it succeeds. With a `buffer` the attempt waits on that, and Poll()
+  /// interrupts it. Otherwise it is made again when a message comes.
+  void Await(int peer, int64_t transfer, std::shared_ptr<gloo::transport::UnboundBuffer> buffer,
+             absl::FunctionRef<bool()> attempt);
+
+  /// Null unless it is waiting. Safe on any thread.
+  std::shared_ptr<const Position> waiting() const { return waiting_.load(); }
+  void Deliver(PeerMessage message, TimePoint now) override;
+  void Poll() override;
+
+  const int replica;
+  const PeerOptions options;
 
  private:
-  struct Peer {
-    // What the greetings carry, which is nothing of note. It outlives the wire.
-    char greetings[2] = {};
-    std::unique_ptr<Wire> wire;
-    PeerNotice offer;
-    std::string fabric_device;
-    /// The launch in which we last met, and the latest collective since: their count in the high
-    /// half, and its fingerprint in the low.
-    std::atomic<uint64_t> launch = 0;
-    std::atomic<uint64_t> step = 0;
-    uint64_t sends = 0;
-    uint64_t receives = 0;
-  };
-  class Patience;
+  absl::Status Judge(const PeerMessage& stall, TimePoint now);
 
-  absl::Status Meet(int peer);
-  absl::StatusOr<bool> Greet(int peer);
-  absl::Status Reconnect(int peer);
-  bool HasOffer(int peer);
-  /// Moves bytes until `missing` gives no peer.
-  absl::Status PumpUntil(absl::FunctionRef<int()> missing);
-  absl::Status Lost(int peer, const absl::Status& cause) const;
+  // These pass between the two threads. A position does not change once it has.
+  MpscQueue<PeerMessage> inbox_;
+  MpscQueue<Position> successes_;
+  std::atomic<std::shared_ptr<const Position>> waiting_;
 
-  const Device device_;
-  const int replica_;
-  const std::function<void(PeerNotice)> notify_;
-  std::vector<Peer> peers_;
-  MpscQueue<PeerNotice> offers_;
-  /// The recent launches that succeeded here, each at its number modulo the size. A later success
-  /// says nothing of an earlier launch, which may have failed or been skipped. A peer that stalls
-  /// in one that has been overwritten waits until it is cancelled.
-  std::vector<std::atomic<uint64_t>> finished_ = std::vector<std::atomic<uint64_t>>(1 << 14);
-  Call call_;
-  /// The rest of the call's group, in ascending order.
-  std::vector<int> others_;
-  std::vector<pollfd> interests_;
+  // The program's thread has these.
+  Position position_;
+  const Cancellation* cancellation_ = nullptr;
+  std::map<std::pair<uint64_t, std::string>, HostBuffer> mail_;
+
+  // The carrier has these.
+  std::map<uint64_t, Position> succeeded_;
+  std::weak_ptr<const Position> polled_;
+  int polls_ = 0;
+  /// By peer, the transfer that it waits for although this replica has begun it, and since when.
+  std::map<int, std::tuple<uint64_t, PeerProgress, TimePoint>> overdue_;
 };
 
 }  // namespace chorus::mesh

@@ -1,145 +1,165 @@
 #include "chorus/runtime/collective/gloo/gloo_collectives.h"
 
-#include <absl/container/inlined_vector.h>
+#include <gloo/transport/tcp/device.h>
 
 #include <algorithm>
-#include <map>
-#include <set>
+#include <future>
 
 #include "chorus/runtime/collective/gloo/algorithms.h"
+#include "chorus/runtime/collective/gloo/group.h"
 #include "chorus/runtime/collective/gloo/stage.h"
 #include "chorus/runtime/collective/wait_report.h"
-#include "chorus/runtime/core/status.h"
+#include "chorus/runtime/device/wait.h"
 
 namespace chorus {
 namespace {
 
+using mesh::Group;
+
+// Placement can name any number of groups, and each has a connection to every member.
+constexpr size_t kMaxGroups = 64;
+
+absl::StatusOr<Group::Device> OpenTcp(const std::string& host, const std::string& interface) try {
+  gloo::transport::tcp::attr where(host.c_str());
+  where.iface = interface;
+  if (host.empty() && interface.empty()) return nullptr;
+  // Gloo's thread spins while ours holds a connection's lock, so it must not take our core when it
+  // wakes. It inherits the policy of the thread that makes it.
+  return std::async(std::launch::async,
+                    [&] {
+                      const sched_param priority = {};
+                      sched_setscheduler(0, SCHED_BATCH, &priority);
+                      return gloo::transport::tcp::CreateDevice(where);
+                    })
+      .get();
+} catch (const std::exception& error) {
+  return InvalidArgument("collectives cannot listen on ", interface.empty() ? host : interface,
+                         ": ", error.what());
+}
+
 // What a replica keeps from one launch to the next.
 struct Station {
-  Station(const mesh::Device& device, const GlooCollectives::Member& member,
-          const GlooCollectives::Options& options)
-      : fabric(member.fabric),
+  Station(Group::Device tcp, const GlooCollectives::Member& member, const PeerOptions& options)
+      : tcp(std::move(tcp)),
+        fabric(member.fabric),
         stage(member.executor),
-        endpoint(device, member.replica, options.replica_count, fabric ? fabric->device() : "",
-                 options.notify) {}
+        endpoint(member.replica, options) {}
 
+  Group& Meet(const std::vector<int>& members) {
+    if (const auto known = groups.find(members); known != groups.end() && known->second->Greet())
+      return *known->second;
+    mesh::ThrowIfError(endpoint.cancellation().status());
+    if (groups.size() >= kMaxGroups) {
+      const auto oldest = std::ranges::min_element(
+          groups, {}, [](const auto& entry) { return entry.second->last_launch(); });
+      if (oldest->second->last_launch() < endpoint.launch()) groups.erase(oldest);
+    }
+    // The old connections go only now, when no member can be reading an earlier launch from them.
+    auto made =
+        std::make_unique<Group>(endpoint, members, tcp, fabric ? fabric->device() : "", abandoned);
+    Group& group = *(groups[members] = std::move(made));
+    if (!group.Greet()) throw std::runtime_error("a new connection does not lead to its replica");
+    return group;
+  }
+
+  const Group::Device tcp;
   const std::shared_ptr<Fabric> fabric;
   mesh::Stage stage;
-  HostBuffer landing;
-  HostBuffer bundle;
   mesh::Endpoint endpoint;
+  std::vector<std::shared_ptr<void>> abandoned;
+  std::map<std::vector<int>, std::unique_ptr<Group>> groups;
 };
 using Stations = std::map<int, Station>;
 
-class GlooCommunicator final : public CallCommunicator {
- public:
-  GlooCommunicator(Station& station, uint64_t launch, int rank,
-                   std::span<const Participant> participants)
-      : CallCommunicator(rank, participants), station_(station), launch_(launch) {}
+struct GlooCommunicator final : CallCommunicator {
+  GlooCommunicator(Station& station, uint64_t launch, int rank, std::span<const Participant> all)
+      : CallCommunicator(rank, all), station(station), launch(launch) {}
 
-  void Join(const Cancellation& cancellation) { cancellation_ = &cancellation; }
-  void Finish() { station_.endpoint.Finish(launch_); }
-
-  int replica() const { return station_.endpoint.replica(); }
-  const mesh::Endpoint::Stall& stall() const { return stall_; }
-
- private:
-  int ReplicaOf(int rank) const { return participants()[rank].replica; }
-
-  // Endpoints go by runtime-wide numbers, so this translates the ranks of the call.
   absl::Status Run(const CollectiveCall& ranked) override {
     if (std::ranges::all_of(ranked.buffers, [](auto& buffer) { return buffer.input.size == 0; }))
       return absl::OkStatus();
-    group_.clear();
-    for (const int rank : ranked.group) group_.push_back(ReplicaOf(rank));
+    std::vector<int> members;
+    for (const int rank : ranked.group) members.push_back(participants()[rank].replica);
     CollectiveCall call = ranked;
-    call.group = group_;
-    mesh::Endpoint::Call step = {launch_,     cancellation_,      &stall_,
-                                 call.name(), call.Fingerprint(), call.group};
-    CHORUS_RETURN_IF_ERROR(station_.endpoint.Join(step));
-    if (station_.fabric != nullptr) {
-      CHORUS_ASSIGN_OR_RETURN(const bool done, RunOnFabric(call, step));
+    call.group = members;
+    station.endpoint.Begin(launch, *cancellation, call);
+    Group* group = nullptr;
+    CHORUS_RETURN_IF_ERROR(Guarded(call, nullptr, [&] { group = &station.Meet(members); }));
+    if (station.fabric != nullptr) {
+      CHORUS_ASSIGN_OR_RETURN(const bool done, RunOnFabric(call, *group));
       if (done) return absl::OkStatus();
     }
-    pairs_.clear();
-    for (const auto& [source, target] : ranked.pairs)
-      pairs_.emplace_back(ReplicaOf(source), ReplicaOf(target));
-    call.pairs = pairs_;
-    // In a permute, a replica waits only for those that it sends to or receives from.
-    absl::InlinedVector<int, 3> partners = {replica()};
-    for (const auto& [source, target] : call.pairs) {
-      const int other = source == replica() ? target : target == replica() ? source : replica();
-      if (std::ranges::count(partners, other) == 0) partners.push_back(other);
-    }
-    if (call.kind == CollectiveCall::kPermute) step.group = partners;
-    return station_.stage.Run(*call.queue, call.buffers, [&](std::span<const ReduceBuffer> host) {
-      return station_.endpoint.Run(
-          step, [&] { return mesh::RunCollective(MemberOf(step.group), call, host); });
+    return station.stage.Run(*call.queue, call.buffers, [&](std::span<const ReduceBuffer> host) {
+      return Guarded(call, group, [&] { mesh::RunCollective(group->context(), call, host); });
     });
   }
 
-  absl::StatusOr<bool> RunOnFabric(const CollectiveCall& call, const mesh::Endpoint::Call& step) {
-    const mesh::Member member = MemberOf(call.group);
-    absl::InlinedVector<std::string_view, 16> devices;
-    for (const int other : call.group) devices.push_back(station_.endpoint.fabric_device(other));
+  absl::StatusOr<bool> RunOnFabric(const CollectiveCall& call, Group& group) {
+    const std::vector<std::string_view> devices(group.fabrics().begin(), group.fabrics().end());
     const auto meet = [&](std::string_view said) -> absl::StatusOr<std::string> {
       std::string own(said);
       std::string all(own.size() * call.group.size(), '\0');
-      CHORUS_RETURN_IF_ERROR(station_.endpoint.Run(step, [&] {
-        mesh::AllGather(member, {own.data(), std::ssize(own)}, {all.data(), std::ssize(all)});
-        return absl::OkStatus();
-      }));
+      const ReduceBuffer words = {{}, {own.data(), std::ssize(own)}, {all.data(), std::ssize(all)}};
+      CollectiveCall gather = call;
+      gather.kind = CollectiveCall::kAllGather;
+      CHORUS_RETURN_IF_ERROR(Guarded(
+          call, &group, [&] { mesh::RunCollective(group.context(), gather, {&words, 1}); }));
       return all;
     };
-    return station_.fabric->Run(call, {member.index, devices, meet, *cancellation_});
+    return station.fabric->Run(call, {group.context()->rank, devices, meet, *cancellation});
   }
 
-  mesh::Member MemberOf(ReplicaGroup group) const {
-    const auto index = static_cast<int>(std::ranges::find(group, replica()) - group.begin());
-    return {station_.endpoint, group, index, station_.landing, station_.bundle};
+  absl::Status Guarded(const CollectiveCall& call, Group* group, absl::FunctionRef<void()> work) {
+    absl::Status failure;
+    try {
+      work();
+      return absl::OkStatus();
+    } catch (const absl::BadStatusOrAccess& error) {
+      failure = error.status();
+    } catch (const std::exception& error) {
+      failure = Unavailable(call.name(), " cannot reach the other replicas: ", error.what());
+    }
+    if (group != nullptr) group->Spoil();
+    // A connection usually breaks because of some other failure, whose news is on its way.
+    if (absl::IsUnavailable(failure))
+      CHORUS_RETURN_IF_ERROR(WaitUntilCancelled(*cancellation, absl::Seconds(2)));
+    return failure;
   }
 
-  Station& station_;
-  const uint64_t launch_;
-  const Cancellation* cancellation_ = nullptr;
-  mesh::Endpoint::Stall stall_;
-  // Those of the current call.
-  std::vector<int> group_;
-  std::vector<std::pair<int, int>> pairs_;
+  Station& station;
+  const uint64_t launch;
+  const Cancellation* cancellation = nullptr;
 };
 
 class GlooSession final : public CollectiveSession {
  public:
-  GlooSession(std::shared_ptr<Stations> stations, uint64_t launch,
-              std::vector<Participant> participants)
-      : stations_(std::move(stations)), participants_(std::move(participants)) {
+  GlooSession(std::shared_ptr<Stations> stations, uint64_t launch, std::vector<Participant> all)
+      : stations_(std::move(stations)), participants_(std::move(all)) {
     for (int rank = 0; rank < std::ssize(participants_); ++rank) {
-      const auto station = stations_->find(participants_[rank].replica);
-      if (station != stations_->end())
-        communicators_.try_emplace(rank, station->second, launch, rank, participants_);
+      if (const auto own = stations_->find(participants_[rank].replica); own != stations_->end())
+        members_.try_emplace(rank, own->second, launch, rank, participants_);
     }
   }
 
   Communicator& Join(int rank, const Cancellation& cancellation) override {
-    GlooCommunicator& communicator = communicators_.at(rank);
-    communicator.Join(cancellation);
-    return communicator;
+    members_.at(rank).cancellation = &cancellation;
+    return members_.at(rank);
   }
   void Leave(int rank, bool succeeded) override {
-    if (succeeded) communicators_.at(rank).Finish();
+    members_.at(rank).station.endpoint.End(members_.at(rank).launch, succeeded);
   }
 
   std::string DescribeWaits() const override {
-    std::set<int> stalled;
-    for (const auto& [rank, member] : communicators_) {
-      if (member.stall().awaited >= 0) stalled.insert(member.replica());
-    }
-    // A member that is itself stalled is not the cause, unless they all wait for each other.
+    // A member that is itself waiting is not the cause, unless they all wait for each other.
     WaitReport causes;
     WaitReport others;
-    for (const auto& [rank, member] : communicators_) {
-      if (const int awaited = member.stall().awaited; awaited >= 0)
-        (stalled.contains(awaited) ? others : causes).Add(member.stall().name.load(), awaited);
+    for (const auto& [rank, member] : members_) {
+      const auto wait = member.station.endpoint.waiting();
+      if (wait == nullptr || wait->launch != member.launch) continue;
+      const auto awaited = stations_->find(wait->peer);
+      const bool stuck = awaited != stations_->end() && awaited->second.endpoint.waiting();
+      if (wait->peer != member.station.endpoint.replica)
+        (stuck ? others : causes).Add(wait->collective, wait->peer);
     }
     const std::string text = causes.ToString();
     return text.empty() ? others.ToString() : text;
@@ -148,39 +168,42 @@ class GlooSession final : public CollectiveSession {
  private:
   const std::shared_ptr<Stations> stations_;
   const std::vector<Participant> participants_;
-  // Of this process's members, by rank.
-  std::map<int, GlooCommunicator> communicators_;
+  // Those of this process, by rank.
+  std::map<int, GlooCommunicator> members_;
 };
 
-class Mesh final : public GlooCollectives {
- public:
-  Mesh(const mesh::Device& device, const Options& options) {
-    for (const Member& member : options.members)
-      stations_->try_emplace(member.replica, device, member, options);
+struct Mesh final : GlooCollectives {
+  std::unique_ptr<CollectiveSession> Begin(uint64_t launch, std::vector<Participant> all) override {
+    if (std::ranges::count(all, -1, &Participant::executor) == 0)
+      return local->Begin(launch, std::move(all));
+    return std::make_unique<GlooSession>(stations, launch, std::move(all));
+  }
+  void Deliver(PeerMessage message, TimePoint now) override {
+    stations->at(message.to).endpoint.Deliver(std::move(message), now);
+  }
+  void Poll() override {
+    for (auto& [replica, station] : *stations) station.endpoint.Poll();
   }
 
-  std::unique_ptr<CollectiveSession> Begin(uint64_t launch,
-                                           std::vector<Participant> participants) override {
-    return std::make_unique<GlooSession>(stations_, launch, std::move(participants));
-  }
-
-  absl::Status Deliver(PeerNotice notice) override {
-    const auto station = stations_->find(notice.to);
-    if (station == stations_->end())
-      return InvalidArgument("replica ", notice.to, " is not in this process");
-    return station->second.endpoint.Deliver(std::move(notice));
-  }
-
- private:
-  const std::shared_ptr<Stations> stations_ = std::make_shared<Stations>();
+  const std::shared_ptr<Stations> stations = std::make_shared<Stations>();
+  std::shared_ptr<Collectives> local;
 };
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<GlooCollectives>> GlooCollectives::Create(const Options& options) {
-  CHORUS_ASSIGN_OR_RETURN(const mesh::Device device,
-                          mesh::OpenDevice(options.host, options.interface));
-  return std::make_shared<Mesh>(device, options);
+absl::Status CheckInterface(const std::string& interface) {
+  return OpenTcp("", interface).status();
+}
+
+absl::StatusOr<std::shared_ptr<GlooCollectives>> GlooCollectives::Create(
+    const PeerOptions& options, const std::vector<Member>& members,
+    std::shared_ptr<Collectives> local) {
+  CHORUS_ASSIGN_OR_RETURN(const Group::Device tcp, OpenTcp(options.host, options.interface));
+  auto mesh = std::make_shared<Mesh>();
+  mesh->local = std::move(local);
+  for (const Member& member : members)
+    mesh->stations->try_emplace(member.replica, tcp, member, options);
+  return mesh;
 }
 
 }  // namespace chorus

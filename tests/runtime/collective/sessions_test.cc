@@ -12,6 +12,7 @@
 
 #include "chorus/runtime/collective/shared_memory_collectives.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/device/mpsc_queue.h"
 #include "chorus/runtime/device/wait.h"
 #include "chorus/runtime/host/host_platform.h"
 #include "tests/support/status.h"
@@ -23,11 +24,11 @@
 namespace chorus::testing {
 namespace {
 
-enum class Transport : uint8_t { kSharedMemory, kGloo };
+enum class Transport : uint8_t { kSharedMemory, kGlooOverTcp, kGlooOverMessages };
 
 Transport EachTransport() {
 #ifdef CHORUS_HAS_GLOO
-  return GENERATE(Transport::kSharedMemory, Transport::kGloo);
+  return GENERATE(Transport::kSharedMemory, Transport::kGlooOverTcp, Transport::kGlooOverMessages);
 #else
   return Transport::kSharedMemory;
 #endif
@@ -41,15 +42,22 @@ class Replicas {
     if (transport == Transport::kSharedMemory) processes_ = {MakeSharedMemoryCollectives()};
 #ifdef CHORUS_HAS_GLOO
     std::signal(SIGPIPE, SIG_IGN);
-    for (int process = 0; transport == Transport::kGloo && process < 2; ++process) {
-      GlooCollectives::Options options = {
-          .host = "127.0.0.1", .replica_count = count, .notify = [this](PeerNotice notice) {
-            Relay(std::move(notice));
-          }};
+    if (transport == Transport::kSharedMemory) return;
+    const PeerOptions options = {.host = transport == Transport::kGlooOverTcp ? "127.0.0.1" : "",
+                                 .replicas = count,
+                                 .silence_limit = absl::Seconds(60),
+                                 .send = [this](PeerMessage message) {
+                                   messages_.Push(std::move(message));
+                                   Wake(&messages_);
+                                 }};
+    for (int process = 0; process < 2; ++process) {
+      std::vector<GlooCollectives::Member> members;
       for (int replica = process; replica < count; replica += 2)
-        options.members.push_back({replica, executors_[replica]});
-      processes_.push_back(Unwrap(GlooCollectives::Create(options)));
+        members.push_back({replica, executors_[replica]});
+      processes_.push_back(
+          Unwrap(GlooCollectives::Create(options, members, MakeSharedMemoryCollectives())));
     }
+    carrier_ = std::jthread([this](const std::stop_token& stop) { Carry(stop); });
 #endif
   }
 
@@ -119,22 +127,36 @@ class Replicas {
   size_t ProcessOf(int replica) const { return replica % processes_.size(); }
 
 #ifdef CHORUS_HAS_GLOO
-  void Relay(PeerNotice notice) {
-    const uint64_t launch = notice.launch;
-    const bool stall = notice.kind == PeerNotice::kStall;
-    auto& receiver = static_cast<GlooCollectives&>(*processes_[ProcessOf(notice.to)]);
-    if (const absl::Status cause = receiver.Deliver(std::move(notice)); !cause.ok()) {
-      for (Cancellation& member : launches_.at(launch).cancellations) member.Cancel(cause);
-    }
-    stall_notices_ += stall ? 1 : 0;
-    Wake(this);
+  Peers& PeersOf(int replica) {
+    return static_cast<GlooCollectives&>(*processes_[ProcessOf(replica)]);
   }
+
+  // Does what the workers' sessions and the application do between them.
+  void Carry(const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      WaitUntil(&messages_, [&] { return !messages_.empty(); }, absl::Milliseconds(1));
+      for (int process = 0; process < 2; ++process) PeersOf(process).Poll();
+      messages_.Drain([&](PeerMessage& message) {
+        if (message.verdict.ok()) {
+          PeersOf(message.to).Deliver(message, std::chrono::steady_clock::now());
+        } else {
+          for (Cancellation& member : launches_.at(message.launch).cancellations)
+            member.Cancel(message.verdict);
+        }
+        stall_notices_ += message.stall ? 1 : 0;
+        Wake(this);
+      });
+    }
+  }
+
+  MpscQueue<PeerMessage> messages_;
 #endif
 
   const std::vector<std::shared_ptr<Executor>> executors_;
   std::vector<std::shared_ptr<Collectives>> processes_;
   std::map<uint64_t, Launch> launches_;
   std::atomic<int> stall_notices_ = 0;
+  std::jthread carrier_;
 };
 using Launch = Replicas::Launch;
 

@@ -1,10 +1,10 @@
 #include "chorus/runtime/core/spare_blocks.h"
 
 #include <algorithm>
-#include <catch2/catch.hpp>
 #include <random>
 #include <thread>
 #include <vector>
+#include "tests/support/catch.h"
 
 namespace chorus::testing {
 namespace {

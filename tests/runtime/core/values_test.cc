@@ -59,7 +59,7 @@ TEST_CASE("elements of the wrong type are an error that names both types") {
   REQUIRE_ERROR(Literal::Tuple({integers}).TryData<int32_t>(), kInvalidArgument, "(s32[2])");
   REQUIRE_ERROR(Literal::Array<float>({3}, {1}).TryData<float>(), kInvalidArgument, "12 bytes");
   CHECK_THROWS_AS(integers.data<float>(), absl::BadStatusOrAccess);
-  CHECK_THROWS_WITH(integers.mutable_data<float>(), Catch::Contains("type f32"));
+  CHECK_THROWS_WITH(integers.mutable_data<float>(), Contains("type f32"));
   CHECK(Literal::Vector<float>({}).data<float>().empty());
 }
 
@@ -70,7 +70,7 @@ TEST_CASE("memory at a null address, or of a negative size, is an error") {
   REQUIRE_ERROR(HostBuffer::CopyOf(null.bytes()), kInvalidArgument, "null address");
   const Literal literal(Shape::Of<float>(), null);
   REQUIRE_ERROR(literal.Validate(), kInvalidArgument, "null address");
-  CHECK_THAT(literal.ToString(), Catch::Contains("null address"));
+  CHECK_THAT(literal.ToString(), Contains("null address"));
   char byte = 0;
   REQUIRE_ERROR(HostBuffer::Borrow(&byte, -1).Validate(), kInvalidArgument, "-1 bytes");
   REQUIRE_OK(HostBuffer::Borrow(nullptr, 0).Validate());
@@ -125,7 +125,7 @@ TEST_CASE("the narrow floats and complex numbers print their values") {
         "f4e2m1fn[3] {0, 0.5, -6}");
   for (const Literal& complex : {typed(kC64, 2, Literal::Vector<float>({0.1F, -2, 3, 0})),
                                  typed(kC128, 2, Literal::Vector<double>({0.1, -2, 3, 0}))}) {
-    CHECK_THAT(complex.ToString(), Catch::EndsWith("[2] {(0.1, -2), (3, 0)}"));
+    CHECK_THAT(complex.ToString(), EndsWith("[2] {(0.1, -2), (3, 0)}"));
     CHECK(std::isnan(complex.AsDouble(0)));
     CHECK(complex.AsDouble(1) == 3);
   }

@@ -11,8 +11,6 @@
 namespace chorus::testing {
 namespace {
 
-using Catch::Contains;
-
 // Runs the command in a new folder that holds `input` as the file "in".
 struct Command {
   Command(std::string_view arguments, std::string_view input) {

@@ -6,7 +6,6 @@
 namespace chorus::plan {
 namespace {
 
-using Catch::Contains;
 using testing::Unwrap;
 
 TEST_CASE("the report and the picture say what is live at the peak, and from where") {

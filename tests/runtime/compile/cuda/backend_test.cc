@@ -12,7 +12,6 @@
 namespace chorus::testing {
 namespace {
 
-using Catch::Contains;
 using stand_in::Calls;
 
 struct OnCuda {

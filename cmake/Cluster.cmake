@@ -1,0 +1,37 @@
+# Finds what workers need, and sets CHORUS_HAS_CLUSTER, or else CHORUS_CLUSTER_LACKS to the reason.
+# The libraries' own CMake packages are not used, since they demand plug-ins and MPI.
+set(lacks "")
+macro(chorus_cluster_needs what)
+  foreach(found ${ARGN})
+    if(NOT ${found})
+      list(APPEND lacks "${what}")
+      break()
+    endif()
+  endforeach()
+endmacro()
+
+if(CHORUS_CLUSTER)
+  find_package(OpenSSL QUIET)
+  find_package(Protobuf QUIET)
+  find_path(CHORUS_GRPC_INCLUDE_DIR grpcpp/grpcpp.h)
+  find_library(CHORUS_GRPCPP_LIBRARY grpc++)
+  find_library(CHORUS_GRPC_LIBRARY grpc)
+  find_library(CHORUS_GPR_LIBRARY gpr)
+  find_path(CHORUS_GLOO_INCLUDE_DIR gloo/allreduce.h)
+  find_library(CHORUS_GLOO_LIBRARY gloo)
+  chorus_cluster_needs("gRPC (libgrpc++-dev)"
+    CHORUS_GRPC_INCLUDE_DIR CHORUS_GRPCPP_LIBRARY CHORUS_GRPC_LIBRARY CHORUS_GPR_LIBRARY)
+  chorus_cluster_needs("Protocol Buffers (libprotobuf-dev, protobuf-compiler)"
+    Protobuf_FOUND Protobuf_PROTOC_EXECUTABLE)
+  chorus_cluster_needs("Gloo (libgloo-dev)" CHORUS_GLOO_INCLUDE_DIR CHORUS_GLOO_LIBRARY)
+  chorus_cluster_needs("OpenSSL (libssl-dev)" OPENSSL_FOUND)
+else()
+  set(lacks "the option CHORUS_CLUSTER, which adds gRPC and Gloo")
+endif()
+
+list(JOIN lacks " and " CHORUS_CLUSTER_LACKS)
+if(CHORUS_CLUSTER_LACKS)
+  message(STATUS "Workers are left out, for want of ${CHORUS_CLUSTER_LACKS}")
+else()
+  set(CHORUS_HAS_CLUSTER ON)
+endif()
