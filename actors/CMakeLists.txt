@@ -8,8 +8,8 @@ chorus_library(actors
           feeds/feed_actor.cc feeds/infeed.cc feeds/infeed_runs.cc feeds/outfeed.cc
           feeds/outfeed_runs.cc
           service/program_library.cc service/service_actor.cc
-          support/caf_support.cc support/deleter_thread.cc support/options_check.cc
-          support/runtime_actor.cc support/scheduler.cc support/settings.cc
+          support/caf_internals.cc support/caf_support.cc support/deleter_thread.cc
+          support/options_check.cc support/scheduler.cc support/settings.cc
           tracker/account.cc tracker/admission.cc tracker/admit_addresses.cc tracker/admit_bytes.cc
           tracker/admit_execution.cc tracker/admit_handles.cc tracker/admit_management.cc
           tracker/admit_transfers.cc tracker/handle_table.cc tracker/lease_table.cc

@@ -5,6 +5,7 @@
 
 #include "chorus/actors/feeds/feed_actor.h"
 #include "chorus/actors/service/service_actor.h"
+#include "chorus/actors/support/caf_internals.h"
 #include "chorus/actors/support/runtime_state.h"
 #include "chorus/runtime/core/status.h"
 
@@ -61,7 +62,7 @@ struct Client::State {
   }
 
   const std::shared_ptr<detail::RuntimeState> runtime;
-  const ClientId id = runtime->system->next_actor_id();
+  const ClientId id = NewClientId(*runtime->system);
   const int exceptions = std::uncaught_exceptions();
   std::atomic<bool> may_use_feeds = false;
 };

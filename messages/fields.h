@@ -2,6 +2,8 @@
 
 // Shows a message's fields to a serializer, so that no field can be left out. Not installed.
 
+#include <absl/strings/match.h>
+
 #include <bit>
 #include <string>
 #include <vector>
@@ -19,6 +21,8 @@ template <class T, class... Fields>
 constexpr int CountFields() {
   if constexpr (requires { T{Fields()..., AnyField()}; }) {
     return CountFields<T, Fields..., AnyField>();
+  } else if constexpr (requires { T::kBases; }) {
+    return sizeof...(Fields) - T::kBases;
   } else {
     return sizeof...(Fields);
   }
@@ -92,6 +96,10 @@ inline PlainShape ToPlain(const Shape& value) {
                       value.memory_space(), value.elements()};
   for (int i = 0; i < std::min(value.rank(), Shape::kMaxRank); ++i)
     plain.dynamic_dims |= uint64_t{value.is_dynamic_dim(i)} << i;
+  // These two defects leave no trace in the fields, so the mistake is made again.
+  const absl::Status defect = value.elements().empty() ? value.Validate() : absl::OkStatus();
+  if (absl::StrContains(defect.message(), "its layout")) plain.minor_to_major = {-1};
+  if (absl::StrContains(defect.message(), "marked dynamic")) plain.dynamic_dims |= 1ULL << 63;
   return plain;
 }
 inline void FromPlain(PlainShape plain, Shape& value) {

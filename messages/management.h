@@ -38,7 +38,7 @@ struct FeedStatistics {
 struct ReplicaStatistics {
   /// Such as "cuda:0".
   std::string device;
-  /// Not OK once the device is lost for good.
+  /// Not OK once the device is lost for good, and while its worker is lost or silent.
   absl::Status health;
   int restarts = 0;
   MemoryStatistics device_memory;

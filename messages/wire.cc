@@ -21,9 +21,14 @@ struct Walk {
     if constexpr (Number<T> || std::is_same_v<T, std::string>) {
       failed = static_cast<bool>(archive.apply(value));
     } else if constexpr (std::is_same_v<T, HostBuffer>) {
-      std::string bytes(std::string_view(reinterpret_cast<char*>(value.data()), value.size()));
+      // An unsound buffer arrives as one, of the same size.
+      int64_t unsound = value.Validate().ok() ? 0 : value.size();
+      std::string bytes(
+          std::string_view(reinterpret_cast<char*>(value.data()), value.size() - unsound));
+      (*this)(unsound);
       (*this)(bytes);
       if (kLoads) value = HostBuffer::CopyOf(std::as_bytes(std::span(bytes))).value_or(value);
+      if (kLoads && unsound != 0) value = HostBuffer::Borrow(nullptr, unsound);
     } else if constexpr (Opaque<T>) {
       auto plain = ToPlain(value);
       (*this)(plain);

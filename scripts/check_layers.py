@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Checks that includes run one way, that heavy libraries stay in their folders, that only
-the device actor can name a device's machinery, that commands are data, and that the runtime has no
-lock. Run it from the root of the checkout."""
+the device actor can name a device's machinery, that commands are data, that CAF's insides are used
+in one file, and that the runtime has no lock. Run it from the root of the checkout."""
 
 import re
 import sys
@@ -31,6 +31,8 @@ MAY_INCLUDE = {
 # Where each library's headers may appear.
 LIBRARY_HOMES = {
     r"caf/": {"messages", "actors"},
+    r"grpc|google/protobuf|openssl/": {"actors"},
+    r"gloo/": {"runtime/collective"},
     r"llvm/|llvm-c/": {"runtime/compile"},
     r"cuda\w*\.h|cublas|cudnn|nccl": {"runtime/cuda", "runtime/compile"},
 }
@@ -59,6 +61,13 @@ CLOSURES = re.compile(
     r"\b(\w*function\w*|AnyInvocable|FunctionRef|packaged_task)\s*<|\(\*\w*\)\s*\("
 )
 
+# Members that CAF marks as private or protected, and the one file that may use them.
+CAF_INTERNALS = re.compile(
+    r"caf::(detail|intrusive)|caf/detail|custom_options_|current_mailbox_element|->enqueue\("
+    r"|\b(mailbox|(re)?activate|next_actor_id|(inc|dec)_detached_threads|[gs]etf)\("
+)
+CAF_INTERNALS_HOME = Path("actors/support/caf_internals.cc")
+
 LOCKS = re.compile(
     r"\b(\w*mutex\w*|condition_variable\w*|lock_guard|unique_lock|scoped_lock|Mutex\w*|CondVar"
     r"|pthread_(cond|spin|rwlock)\w*|SpinLock|atomic_flag)\b"
@@ -84,6 +93,8 @@ def complaints(path: Path, layer: str) -> Iterator[str]:
         code = line.split("//")[0]
         if layer != "runtime/compile" and (lock := LOCKS.search(code)):
             yield f"{path}:{number}: {lock[0]}: state has one owner, so nothing here locks"
+        if path != CAF_INTERNALS_HOME and (member := CAF_INTERNALS.search(code)):
+            yield f"{path}:{number}: {member[0]}: only {CAF_INTERNALS_HOME} may use CAF's insides"
         if path in COMMANDS and CLOSURES.search(code):
             yield f"{path}:{number}: commands are data, so they hold no closure"
         include = re.match(r'#include ([<"])(.*)[>"]', code)

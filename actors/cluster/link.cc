@@ -3,6 +3,13 @@
 #include "chorus/runtime/core/status.h"
 
 namespace chorus::cluster {
+namespace {
+
+HostBuffer Owned(const HostBuffer& buffer) {
+  return buffer.borrowed() ? HostBuffer::CopyOf(buffer.bytes()).value() : buffer;
+}
+
+}  // namespace
 
 bool Link::IsLarge(const std::shared_ptr<command::Payload>& payload) {
   if (payload == nullptr) return false;
@@ -24,10 +31,7 @@ void Link::Read() const {
 
 void Link::Send(int lane, Frame frame, std::pair<int, uint64_t> key) {
   // Commands cannot be recalled, so they borrow nothing.
-  for (HostBuffer& buffer : frame) {
-    if (lane == kCommandLane && buffer.borrowed())
-      buffer = HostBuffer::CopyOf(buffer.bytes()).value();
-  }
+  if (lane == kCommandLane) std::ranges::transform(frame, frame.begin(), Owned);
   outgoing_[lane].push_back({std::move(frame), key});
 }
 
@@ -36,9 +40,25 @@ bool Link::Recall(int lane, std::pair<int, uint64_t> key) {
   if (queue == outgoing_.end()) return false;
   bool found = false;
   for (Passage& passage : queue->second) {
-    if (passage.key == key) passage = {}, found = true;
+    found |= passage.key == key;
+    if (passage.key == key) passage = {};
   }
   return found;
+}
+
+void Link::Detach(int lane, std::pair<int, uint64_t> key) {
+  if (!outgoing_.contains(lane)) return;
+  for (Passage& passage : outgoing_.at(lane)) {
+    if (passage.key == key) std::ranges::transform(passage.frame, passage.frame.begin(), Owned);
+  }
+}
+
+bool Link::IsBacklogged(int lane) const {
+  int64_t size = 0;
+  return outgoing_.contains(lane) && std::ranges::any_of(outgoing_.at(lane), [&](auto& passage) {
+           for (const HostBuffer& buffer : passage.frame) size += buffer.size();
+           return size > kPacketBytes;
+         });
 }
 
 void Link::Flush() {
@@ -60,7 +80,7 @@ void Link::Flush() {
                                 piece.size(), whole.size()};
     packet.push_back(HostBuffer::CopyOf(std::as_bytes(std::span(&header, 1))).value());
     // A write to a silent peer lasts, and must not delay the answer that ends a loan.
-    packet.push_back(piece.borrowed() ? HostBuffer::CopyOf(piece.bytes()).value() : piece);
+    packet.push_back(Owned(piece));
     room -= piece.size() + sizeof header;
     if ((offset += piece.size()) < whole.size()) continue;
     offset = 0;
@@ -101,7 +121,10 @@ absl::Status Link::Take(const LinkEvent& event,
       return InvalidArgument("malformed message: a piece does not fit");
     }
     CHORUS_RETURN_IF_ERROR(fill(frame.back().bytes().subspan(offset, header.size)));
-    if ((offset += header.size) == frame.back().size()) offset = 0, ++complete;
+    if ((offset += header.size) == frame.back().size()) {
+      offset = 0;
+      ++complete;
+    }
     if (header.kind == PieceHeader::kFields && complete == frame.size())
       CHORUS_RETURN_IF_ERROR(take(incoming_.extract(header.lane).mapped().frame));
     if (header.kind == PieceHeader::kRecall) incoming_.erase(header.lane);

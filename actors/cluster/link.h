@@ -58,6 +58,10 @@ class Link {
   /// Drops the frames of `key` that have not gone, and gives whether there were any. Memory that
   /// the frames borrow is not touched again.
   bool Recall(int lane, std::pair<int, uint64_t> key);
+  /// Keeps those frames, with copies of what they borrow.
+  void Detach(int lane, std::pair<int, uint64_t> key);
+  /// Whether more than a packet is waiting in the lane.
+  bool IsBacklogged(int lane) const;
   /// Starts to write what has been sent. The owner calls it after each run of messages.
   void Flush();
   /// Passes on the frames that `event` completes. After an error, the owner must close the call.

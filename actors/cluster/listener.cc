@@ -29,7 +29,8 @@ std::string Address::ToString() const {
   return host.find(':') == std::string::npos ? Cat(host, ":", port) : Cat("[", host, "]:", port);
 }
 
-absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const Address& where, bool loopback_only) {
+absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const Address& where, bool loopback_only,
+                                                         int silence_ms) {
   const addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int error = getaddrinfo(where.host.c_str(), Cat(where.port).c_str(), &hints, &found))
@@ -47,6 +48,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const Address& where, b
   const int on = 1;
   if (own < 0 || setsockopt(own, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
       setsockopt(own, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0 ||
+      setsockopt(own, IPPROTO_TCP, TCP_USER_TIMEOUT, &silence_ms, sizeof silence_ms) != 0 ||
       bind(own, found->ai_addr, found->ai_addrlen) != 0 || listen(own, SOMAXCONN) != 0 ||
       getsockname(own, found->ai_addr, &found->ai_addrlen) != 0) {
     return Unavailable("cannot listen on ", where.ToString(), ": ",

@@ -20,8 +20,11 @@ struct Address {
 /// A worker's listening socket. gRPC's own stops for good if file descriptors once run out.
 class Listener {
  public:
-  /// InvalidArgument if `loopback_only` and the address is another. Blocks to resolve it.
-  static absl::StatusOr<std::unique_ptr<Listener>> Open(const Address& where, bool loopback_only);
+  /// InvalidArgument if `loopback_only` and the address is another. Blocks to resolve it. A
+  /// connection ends once its peer has taken nothing for `silence_ms`, which also keeps gRPC from
+  /// sending a ping.
+  static absl::StatusOr<std::unique_ptr<Listener>> Open(const Address& where, bool loopback_only,
+                                                        int silence_ms);
   ~Listener();
 
   /// Passes each new connection to `take`, on a thread of its own.

@@ -36,14 +36,16 @@ std::map<std::string, int> ChannelSettings(absl::Duration silence_limit) {
       {GRPC_ARG_MAX_CONNECTION_IDLE_MS, 10'000}};
 }
 
-// The thread that runs a completion queue's callbacks. It ends once none is left to come.
-class Poller {
+// The thread that runs a completion queue's callbacks.
+class Poller : public std::enable_shared_from_this<Poller> {
  public:
   explicit Poller(std::unique_ptr<grpc::CompletionQueue> queue) : queue_(std::move(queue)) {}
-  ~Poller() {
-    WaitUntil(this, [&] { return pending_ == 0; });
-    queue_->Shutdown();
-    thread_.joinable() ? thread_.join() : Run();
+
+  /// Ends the thread once no callback is left to come, and waits for that at most `patience`.
+  void Stop(absl::Duration patience) {
+    EndOne();
+    if (!thread_.joinable()) return Run();
+    WaitUntil(this, [&] { return pending_ == 0; }, patience) ? thread_.join() : thread_.detach();
   }
 
   absl::Status Start() {
@@ -51,7 +53,8 @@ class Poller {
     // gRPC's buffers back to the kernel after each packet, which halves a transfer's speed.
     void* volatile large = std::malloc(16 << 20);
     std::free(large);
-    CHORUS_ASSIGN_OR_RETURN(thread_, StartThread("network", [this] { Run(); }));
+    CHORUS_ASSIGN_OR_RETURN(thread_,
+                            StartThread("network", [self = shared_from_this()] { self->Run(); }));
     return absl::OkStatus();
   }
   grpc::CompletionQueue* queue() const { return queue_.get(); }
@@ -67,12 +70,18 @@ class Poller {
     for (bool ok = false; queue_->Next(&tag, &ok);) {
       (*std::unique_ptr<std::function<void(bool)>>(static_cast<std::function<void(bool)>*>(tag)))(
           ok);
-      if (--pending_ == 0) Wake(this);
+      EndOne();
     }
+  }
+  void EndOne() {
+    if (--pending_ > 0) return;
+    queue_->Shutdown();
+    Wake(this);
   }
 
   const std::unique_ptr<grpc::CompletionQueue> queue_;
-  std::atomic<int64_t> pending_ = 0;
+  // The callbacks to come, and one for Stop().
+  std::atomic<int64_t> pending_ = 1;
   std::thread thread_;
 };
 
@@ -154,7 +163,7 @@ class Server final : public WorkerServer {
     listener_.reset();
     opener_->Stop();
     if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
-    poller_.reset();
+    if (poller_ != nullptr) std::exchange(poller_, nullptr)->Stop(absl::InfiniteDuration());
   }
 
   absl::Status Start(const WorkerOptions& options, Host host) {
@@ -162,16 +171,17 @@ class Server final : public WorkerServer {
     CHORUS_ASSIGN_OR_RETURN(credentials_, WorkerCredentials(options.tls));
     own_user_only_ = options.tls.certificate.empty() && !options.insecure;
     CHORUS_ASSIGN_OR_RETURN(own_, Address::Parse(options.listen));
-    CHORUS_ASSIGN_OR_RETURN(listener_, Listener::Open(own_, own_user_only_));
+    const std::map<std::string, int> settings = ChannelSettings(options.silence_limit);
+    CHORUS_ASSIGN_OR_RETURN(listener_, Listener::Open(own_, own_user_only_,
+                                                      settings.at(GRPC_ARG_KEEPALIVE_TIMEOUT_MS)));
     address_ = (own_ = listener_->address()).ToString();
 
     grpc::ServerBuilder builder;
-    for (const auto& [name, value] : ChannelSettings(options.silence_limit))
-      builder.AddChannelArgument(name, value);
+    for (const auto& [name, value] : settings) builder.AddChannelArgument(name, value);
     acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials_);
     builder.RegisterAsyncGenericService(&service_);
-    poller_ = std::make_unique<Poller>(builder.AddCompletionQueue());
+    poller_ = std::make_shared<Poller>(builder.AddCompletionQueue());
     if ((server_ = builder.BuildAndStart()) == nullptr) return Unavailable("gRPC cannot start");
     CHORUS_RETURN_IF_ERROR(poller_->Start());
     Accept(*poller_);
@@ -222,7 +232,7 @@ class Server final : public WorkerServer {
   const std::unique_ptr<TaskQueue> opener_ = MakeThreadQueue("opener");
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
-  std::unique_ptr<Poller> poller_;
+  std::shared_ptr<Poller> poller_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<Listener> listener_;
 };
@@ -231,18 +241,22 @@ class Server final : public WorkerServer {
 
 absl::StatusOr<Dialer> MakeDialer(const RuntimeOptions& options) {
   CHORUS_ASSIGN_OR_RETURN(auto credentials, ApplicationCredentials(options.tls));
-  const auto poller = std::make_shared<Poller>(std::make_unique<grpc::CompletionQueue>());
+  const auto thread = std::make_shared<Poller>(std::make_unique<grpc::CompletionQueue>());
+  // gRPC cannot interrupt a write to a silent peer, which lasts until the silence limit.
+  const std::shared_ptr<Poller> poller(thread.get(),
+                                       [thread](Poller*) { thread->Stop(absl::Seconds(1)); });
   CHORUS_RETURN_IF_ERROR(poller->Start());
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : ChannelSettings(options.silence_limit))
     arguments.SetInt(name, value);
+  const auto last_good = std::make_shared<std::atomic<decltype(credentials)>>(credentials);
   return [=, tls = options.tls](const std::string& address, const Hello& hello) {
     const auto call = std::make_shared<ApplicationCall>(*poller);
     const HostBuffer bytes = Encode(hello).back();
     call->context.AddMetadata(kHelloKey,
                               std::string(reinterpret_cast<char*>(bytes.data()), bytes.size()));
-    const auto channel = grpc::CreateCustomChannel(
-        "dns:///" + address, ApplicationCredentials(tls).value_or(credentials), arguments);
+    if (auto present = ApplicationCredentials(tls); present.ok()) *last_good = *std::move(present);
+    const auto channel = grpc::CreateCustomChannel("dns:///" + address, *last_good, arguments);
     call->stream = grpc::GenericStub(channel).PrepareCall(&call->context, kMethod, poller->queue());
     call->stream->StartCall(call->Then([](bool /*ok*/) {}));
     return call;

@@ -11,7 +11,8 @@ namespace chorus::cluster {
 
 /// Starts a call to the worker at `address`. Never blocks: the first read shows any failure.
 using Dialer = std::function<std::shared_ptr<Call>(const std::string& address, const Hello& hello)>;
-/// Its thread ends with its last copy, by when each of its calls must have been closed.
+/// Each of its calls must have been closed when its last copy goes. Its thread then ends, at once
+/// unless a write to a silent worker is under way.
 absl::StatusOr<Dialer> MakeDialer(const RuntimeOptions& options);
 
 /// Takes an application that has been let in, on a thread that may block. After an error the call

@@ -1,6 +1,7 @@
 #pragma once
 
-// What an application and its workers say to each other. worker.proto is its schema.
+// What an application and its workers say to each other. worker.proto is its schema, and so
+// also that of the actors' own messages which it carries.
 
 #include "chorus/actors/device/protocol.h"
 #include "chorus/actors/feeds/feed_actor.h"
@@ -38,17 +39,6 @@ struct Welcome {
 /// The worker sends each one back.
 struct Heartbeat {};
 
-struct LoadOrder {
-  ProgramId program;
-  decltype(Load::source) source;
-};
-struct LoadReport {
-  ProgramId program;
-  absl::Status status;
-  ProgramSignature signature;
-  ExecutionNeeds needs;
-};
-
 struct FeedId {
   int replica = 0;
   FeedKind kind = FeedKind::kInfeed;
@@ -57,32 +47,17 @@ struct FeedId {
 struct Subscription {
   int64_t credits = 0;
 };
-/// A client's request, which gets one FeedAnswer unless it is a Grant.
+/// A client's request, which gets one FeedAnswer unless it is a Grant. In the worker, its id is its
+/// ticket.
 struct FeedQuestion {
   uint64_t id = 0;
   ClientId client = kNoClient;
   std::variant<Enqueue, EnqueueBytes, Close, Discard, Dequeue, Subscription, Unsubscribe, Grant>
       request;
 };
-struct StopQuestion {
-  uint64_t id = 0;
-  absl::Status cause;
-};
-struct RunExpected {
-  RequestId run = 0;
-  ClientId owner = kNoClient;
-};
-struct ClientGone {
-  ClientId client = kNoClient;
-  bool crashed = false;
-};
-/// As DrainFeed, or with `retire` as RetireFeed.
-struct WindDown {
-  bool retire = false;
-};
 struct FeedOrder {
   FeedId feed;
-  std::variant<FeedQuestion, StopQuestion, RunExpected, ClientGone, WindDown> content;
+  std::variant<FeedQuestion, StopWaiting, RunRequested, ClientEnded, DrainFeed, RetireFeed> content;
 };
 struct FeedAnswer {
   uint64_t id = 0;
@@ -94,10 +69,10 @@ struct FeedReport {
   std::variant<FeedAnswer, OutfeedItems, OutfeedEnd> content;
 };
 
-/// A ProgramId drops that program. The times in a worker's traces count back from their sending.
+/// The times in a worker's traces count back from their sending.
 using ToWorker =
-    std::variant<Heartbeat, command::Orders, FeedOrder, LoadOrder, ProgramId, PeerMessage>;
-using ToService = std::variant<Heartbeat, command::Report, FeedReport, LoadReport, PeerMessage>;
+    std::variant<Heartbeat, command::Orders, FeedOrder, Load, DropProgram, PeerMessage>;
+using ToService = std::variant<Heartbeat, command::Report, FeedReport, Loaded, PeerMessage>;
 
 /// A message's host buffers, which are not copied, and then its fields.
 using Frame = std::vector<HostBuffer>;

@@ -71,7 +71,7 @@ class RemoteDevices final : public RuntimeActor {
 
   caf::behavior make_behavior() override {
     return Handlers(this, detail::TypeList<LinkEvent, ToDevice, SendToFeed, Relay, Wakeup, Load,
-                                           DropProgram, AddKernel, ReportTo, Attach>());
+                                           DropProgram, AddKernel, ReportTo, Attach, HangUp>());
   }
 
   void on_exit() override {
@@ -89,6 +89,10 @@ class RemoteDevices final : public RuntimeActor {
   void On(ReportTo& message) {
     if (!std::exchange(tracker_, std::move(message.tracker)) && !health_.ok()) SetHealth(health_);
   }
+  void On(HangUp& /*message*/) {
+    hung_up_ = true;
+    Lose(CancelledByShutdown());
+  }
   void On(Relay& relay) { Send(Link::kPeerLane, std::move(relay.message)); }
   void On(AddKernel& add) {
     add.reply->Fail(Unimplemented(
@@ -97,10 +101,10 @@ class RemoteDevices final : public RuntimeActor {
 
   void On(Load& load) {
     if (!health_.ok()) return Post(service_, Loaded{{}, load.program, health_});
-    SendLoad(programs_[load.program.id] = {load.program, std::move(load.source)});
+    SendLoad(programs_[load.program.id] = std::move(load));
   }
   void On(DropProgram& drop) {
-    if (programs_.erase(drop.program.id) > 0) Send(Link::kBulkLane, drop.program);
+    if (programs_.erase(drop.program.id) > 0) Send(Link::kBulkLane, drop);
     EndLoad(drop.program);
   }
 
@@ -116,21 +120,28 @@ class RemoteDevices final : public RuntimeActor {
     const int lane = Link::LaneOf(message.order.feed);
     FeedInbox& feed = *feeds_.at(lane);
     const auto* question = std::get_if<FeedQuestion>(&message.order.content);
-    const auto* stop = std::get_if<StopQuestion>(&message.order.content);
+    const auto* stop = std::get_if<StopWaiting>(&message.order.content);
     if (question != nullptr && !health_.ok()) feed.Push(FeedAnswer{question->id, health_});
-    if (message.reply != nullptr) {
-      if (link_ && link_->Recall(lane, {lane, stop->id}))
-        feed.Push(FeedAnswer{stop->id, stop->cause});
-      return message.reply->Fail(stop->cause);
+    const Key key = {lane, question ? question->id : stop ? stop->selector.id : 0};
+    if (stop == nullptr) {
+      if (health_.ok()) Send(lane, message.order, question ? key : Key());
+      return;
     }
-    if (stop != nullptr && silent_beats_ > 0) feed.Push(Silence{Caveat()});
-    if (health_.ok()) Send(lane, message.order, {question ? lane : 0, question ? question->id : 0});
+    // A stop does not wait behind a long transfer. What an ended client had sent still counts.
+    const bool urgent = link_ && key.second != 0 && (message.reply || link_->IsBacklogged(lane));
+    if (urgent && message.keep) link_->Detach(lane, key);
+    const bool recalled = urgent && !message.keep && link_->Recall(lane, key);
+    if (recalled) feed.Push(FeedAnswer{key.second, stop->cause});
+    if (message.reply != nullptr) return message.reply->Fail(stop->cause);
+    if (silent_beats_ > 0) feed.Push(Silence{Caveat()});
+    if (health_.ok() && !recalled) Send(urgent ? Link::kCommandLane : lane, message.order);
   }
 
   void On(LinkEvent& event) {
     if (event.call == worker_.call) return Rejoin(event.read->status());
     if (!link_ || event.call.get() != &link_->call()) return;
-    if (event.read) heard_ = true, silent_beats_ = 0;
+    heard_ |= event.read.has_value();
+    if (heard_) silent_beats_ = 0;
     const absl::Status status = link_->Take(event, [&](const Frame& frame) -> absl::Status {
       CHORUS_ASSIGN_OR_RETURN(ToService message, Decode<ToService>(frame));
       const bool sound = std::visit([&](auto& content) { return Hear(content); }, message);
@@ -140,7 +151,7 @@ class RemoteDevices final : public RuntimeActor {
   }
 
   void On(Wakeup& /*message*/) {
-    if (!alarm_.Rang()) return;
+    if (!alarm_.Rang() || hung_up_) return;
     alarm_.Set(alarm_.now() + kBeat);
     if (!link_ && worker_.call == nullptr) {
       worker_.call = directory_->dialer(worker_.address, worker_.hello);
@@ -224,9 +235,9 @@ class RemoteDevices final : public RuntimeActor {
   }
 
   std::optional<Unfinished> Forget(Key key) {
-    if (link_) link_->Recall(Link::kBulkLane, key);
     impatient_.erase(key);
     auto node = commands_.extract(key);
+    if (node && link_) link_->Recall(Link::kBulkLane, key);
     return node ? std::optional(std::move(node.mapped())) : std::nullopt;
   }
 
@@ -247,6 +258,11 @@ class RemoteDevices final : public RuntimeActor {
     }
   }
 
+  bool IsOwn(int replica) const {
+    const Hello& share = worker_.hello;
+    return replica >= 0 && replica < share.replicas && replica % share.workers == share.worker;
+  }
+
   // Each gives whether the message is about this worker's replicas.
   bool Hear(Heartbeat& /*message*/) { return true; }
   bool Hear(PeerMessage& message) {
@@ -256,20 +272,18 @@ class RemoteDevices final : public RuntimeActor {
     return true;
   }
   bool Hear(FeedReport& report) {
-    const auto feed = feeds_.find(Link::LaneOf(report.feed));
-    if (feed == feeds_.end()) return false;
-    std::visit([&](auto& news) { feed->second->Push(std::move(news)); }, report.content);
+    if (!IsOwn(report.feed.replica) || report.feed.kind > FeedKind::kOutfeed) return false;
+    FeedInbox& feed = *feeds_.at(Link::LaneOf(report.feed));
+    std::visit([&](auto& news) { feed.Push(std::move(news)); }, report.content);
     return true;
   }
-  bool Hear(LoadReport& loaded) {
-    if (health_.ok())
-      Post(service_,
-           Loaded{{}, loaded.program, loaded.status, std::move(loaded.signature), loaded.needs});
+  bool Hear(Loaded& loaded) {
+    if (health_.ok()) Post(service_, loaded);
     EndLoad(loaded.program);
     return true;
   }
   bool Hear(command::Report& report) {
-    if (!feeds_.contains(Link::LaneOf({report.replica}))) return false;
+    if (!IsOwn(report.replica)) return false;
     const auto later = std::ranges::remove_if(report.completions, [&](command::Completion& done) {
       return !Finish({report.replica, done.request}, done.result);
     });
@@ -317,7 +331,8 @@ class RemoteDevices final : public RuntimeActor {
     Disconnect(cause);
     silent_beats_ = 0;
     if (health_.ok()) {
-      SetHealth(Unavailable("worker ", worker_.address, " is lost: ", cause.message()));
+      SetHealth(hung_up_ ? cause
+                         : Unavailable("worker ", worker_.address, " is lost: ", cause.message()));
       for (const auto& [key, command] : std::exchange(commands_, {})) Complete(key, health_);
       for (const uint64_t program : loading_) Post(service_, Loaded{{}, {program}, health_});
     }
@@ -333,7 +348,7 @@ class RemoteDevices final : public RuntimeActor {
     EndLoad({});
   }
 
-  void SendLoad(const LoadOrder& order) {
+  void SendLoad(const Load& order) {
     loading_.insert(order.program.id);
     Send(Link::kBulkLane, order);
   }
@@ -360,13 +375,14 @@ class RemoteDevices final : public RuntimeActor {
   std::optional<Link> link_;
   absl::Status health_;
   Alarm alarm_{*this};
+  bool hung_up_ = false;
   bool heard_ = true;
   int silent_beats_ = 0;
 
   std::map<Key, Unfinished> commands_;
   // Those that do not wait for a silent worker.
   std::set<Key> impatient_;
-  std::map<uint64_t, LoadOrder> programs_;
+  std::map<uint64_t, Load> programs_;
   std::set<uint64_t> loading_;
 };
 

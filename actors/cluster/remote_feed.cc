@@ -11,6 +11,10 @@
 namespace chorus::cluster {
 namespace {
 
+constexpr int64_t kMaxCredits = int64_t{1} << 60;
+// The worker's feed has a lower limit, which a silent one cannot apply.
+constexpr size_t kMaxQuestions = 1 << 14;
+
 class RemoteFeed final : public Feed {
  public:
   RemoteFeed(FeedId id, caf::actor devices, std::shared_ptr<FeedInbox> inbox,
@@ -24,17 +28,17 @@ class RemoteFeed final : public Feed {
   void Advance() override {
     inbox_->Drain([&](auto& news) { std::visit([&](auto& content) { Hear(content); }, news); });
   }
-  void ExpectRun(RequestId run, ClientId owner) override { Send(last_run_ = {run, owner}); }
-  void Drain() override { Send(WindDown()); }
+  void ExpectRun(RequestId run, ClientId owner) override { Send(last_run_ = {{}, run, owner}); }
+  void Drain() override { Send(DrainFeed()); }
   bool Retire() override {
-    if (!std::exchange(retiring_, true)) Send(WindDown{.retire = true});
+    if (!std::exchange(retiring_, true)) Send(RetireFeed());
     return questions_.empty() && !sink_;
   }
 
   void Serve(FeedRequest& request, const Caller& caller, ReplyPtr reply) override {
     Advance();
-    if (const auto* grant = std::get_if<Grant>(&request); grant != nullptr && sink_)
-      return Credit(std::clamp<int64_t>(grant->credits, 0, INT32_MAX), 0);
+    if (const auto* grant = std::get_if<Grant>(&request); grant && sink_ && questions_.empty())
+      return Credit(std::clamp<int64_t>(grant->credits, 0, kMaxCredits), 0);
     FeedQuestion sent = {++last_id_, caller.client};
     Question question = {caller, std::move(reply)};
     // The worker checks the rest, but what is unsound cannot even be sent.
@@ -64,8 +68,14 @@ class RemoteFeed final : public Feed {
           }
         },
         request);
-    question.reads = std::holds_alternative<Dequeue>(sent.request);
+    if (const auto* read = std::get_if<Dequeue>(&sent.request)) {
+      question.reads = true;
+      question.shape = read->shape;
+    }
     if (question.reply != nullptr) {
+      if (questions_.size() >= kMaxQuestions)
+        refusal.Update(
+            ResourceExhausted(kMaxQuestions, " requests are already waiting for the worker"));
       if (!refusal.ok()) return question.reply->Fail(refusal);
       if (Claim(question)) return;
       questions_.emplace(sent.id, std::move(question));
@@ -78,12 +88,11 @@ class RemoteFeed final : public Feed {
                   const absl::Status& cause) override {
     TimePoint earliest = kNever;
     for (auto& [id, question] : questions_) {
-      if (question.stop.ok() && chosen(question.caller))
-        Send(StopQuestion{id, question.stop = cause});
+      if (question.stop.ok() && chosen(question.caller)) Stop(id, question.stop = cause);
       if (question.stop.ok()) earliest = std::min(earliest, question.caller.deadline);
     }
     // A run may have been stopped too, and this has the worker's feed catch up with its device.
-    Send(StopQuestion{0, cause});
+    Stop(0, cause);
     return earliest;
   }
 
@@ -96,7 +105,7 @@ class RemoteFeed final : public Feed {
       question.stop.Update(CancelledWithClient());
       question.reads = false;
     }
-    Send(ClientGone{client, crashed});
+    Send(ClientEnded{{}, client, crashed});
   }
 
   void Reset(const absl::Status& cause) override {
@@ -111,6 +120,7 @@ class RemoteFeed final : public Feed {
     /// Null if it has been answered without the worker.
     ReplyPtr reply;
     bool reads = false;
+    std::optional<Shape> shape;
     std::optional<Literal> destination;
     /// Set if an OK answer changes the subscriber, and null if to nobody.
     std::optional<OutfeedSink> sink;
@@ -119,11 +129,17 @@ class RemoteFeed final : public Feed {
     absl::Status stop;
   };
 
-  void Send(decltype(FeedOrder::content) content, ReplyPtr reply = nullptr) const {
-    Post(devices_, SendToFeed{{}, {id_, std::move(content)}, std::move(reply)});
+  void Send(decltype(FeedOrder::content) content) const {
+    Post(devices_, SendToFeed{{}, {id_, std::move(content)}});
+  }
+  void Stop(uint64_t id, const absl::Status& cause) const {
+    Send(StopWaiting{{}, {Selector::kTicket, id}, cause});
   }
   void GiveUp(uint64_t id, Question& question, const absl::Status& cause) const {
-    if (question.reply != nullptr) Send(StopQuestion{id, cause}, std::move(question.reply));
+    if (question.reply == nullptr) return;
+    const StopWaiting stop = {{}, {Selector::kTicket, id}, cause};
+    const bool keep = question.stop == CancelledWithClient();
+    Post(devices_, SendToFeed{{}, {id_, stop}, std::move(question.reply), keep});
   }
 
   void Answer(Question& question, FeedAnswer answer) const {
@@ -138,7 +154,7 @@ class RemoteFeed final : public Feed {
 
   // Credits gather here while the worker has more than that, which spares a message for each item.
   void Credit(int64_t granted, int64_t spent) {
-    withheld_ += granted;
+    withheld_ = std::min(withheld_ + granted, kMaxCredits);
     credits_ -= spent;
     if (withheld_ == 0 || withheld_ < credits_) return;
     credits_ += withheld_;
@@ -149,7 +165,15 @@ class RemoteFeed final : public Feed {
   bool Claim(Question& question) {
     const auto left = unclaimed_.find(question.caller.client);
     if (!question.reads || question.reply == nullptr || left == unclaimed_.end()) return false;
-    Answer(question, std::move(left->second.front()));
+    FeedAnswer& next = left->second.front();
+    if (question.shape && !next.items.empty() &&
+        !next.items[0].shape().AtBounds().Compatible(question.shape->AtBounds())) {
+      Answer(question,
+             {.status = InvalidArgument("the outfeed's reader expects ", question.shape->ToString(),
+                                        ", but the item is ", next.items[0].shape().ToString())});
+      return true;
+    }
+    Answer(question, std::move(next));
     left->second.pop_front();
     if (left->second.empty()) unclaimed_.erase(left);
     return true;
@@ -160,9 +184,12 @@ class RemoteFeed final : public Feed {
     if (entry.empty()) return;
     Question& question = entry.mapped();
     const ClientId client = question.caller.client;
-    if (answer.status.ok() && question.sink)
-      sink_ = *std::move(question.sink), subscriber_ = client, credits_ = question.credits,
+    if (answer.status.ok() && question.sink) {
+      sink_ = *std::move(question.sink);
+      subscriber_ = client;
+      credits_ = question.credits;
       withheld_ = 0;
+    }
     if (question.reply != nullptr) return Answer(question, std::move(answer));
     if (!question.reads || absl::StartsWith(answer.status.message(), question.stop.message()))
       return;
@@ -170,8 +197,7 @@ class RemoteFeed final : public Feed {
     for (Literal& item : answer.items) unclaimed_[client].push_back({.items = {std::move(item)}});
     for (auto entry = questions_.rbegin(); entry != questions_.rend(); ++entry) {
       auto& [id, later] = *entry;
-      if (Claim(later) && later.stop.ok())
-        Send(StopQuestion{id, later.stop = CancelledOnRequest()});
+      if (Claim(later) && later.stop.ok()) Stop(id, later.stop = CancelledOnRequest());
     }
   }
   void Hear(OutfeedItems& items) {
@@ -208,7 +234,7 @@ class RemoteFeed final : public Feed {
   int64_t withheld_ = 0;
   ClientId subscriber_ = kNoClient;
   absl::Status health_;
-  RunExpected last_run_;
+  RunRequested last_run_;
   bool retiring_ = false;
 };
 

@@ -9,9 +9,11 @@ namespace chorus::cluster {
 /// From a feed's stand-in to the actor that has its worker's link.
 struct SendToFeed : InternalMessage {
   FeedOrder order;
-  /// Only with a StopQuestion, which is then not sent. It fails with the cause once the link has
+  /// Only with a StopWaiting, which is then not sent. It fails with the cause once the link has
   /// let go of the question's memory.
   ReplyPtr reply;
+  /// The question is to reach the worker even so.
+  bool keep = false;
 };
 
 /// The worker does not answer. Stopped requests end now, with `caveat` after their cause.

@@ -130,10 +130,7 @@ class Session final : public RuntimeActor {
     const FeedId feed = {pushed.replica, FeedKind::kOutfeed};
     Send(Link::LaneOf(feed), FeedReport{feed, std::move(pushed)});
   }
-  void On(Loaded& loaded) {
-    Send(Link::kCommandLane,
-         LoadReport{loaded.program, loaded.status, std::move(loaded.signature), loaded.needs});
-  }
+  void On(Loaded& loaded) { Send(Link::kCommandLane, std::move(loaded)); }
   void On(CatchUp& catch_up) {
     probes_[++last_probe_] = std::move(catch_up.reply);
     Order(catch_up.replica, std::make_shared<command::Command>(command::Command{last_probe_}));
@@ -190,12 +187,14 @@ class Session final : public RuntimeActor {
   }
 
   // Each gives whether the message is sound.
-  bool Take(Heartbeat& heartbeat) { return Send(Link::kCommandLane, heartbeat), true; }
-  bool Take(LoadOrder& load) {
-    return Post(deployment_.loaders[0], Load{{}, load.program, std::move(load.source)}), true;
+  bool Take(Heartbeat& heartbeat) {
+    Send(Link::kCommandLane, heartbeat);
+    return true;
   }
-  bool Take(ProgramId& program) {
-    return Post(deployment_.loaders[0], DropProgram{{}, program}), true;
+  template <class ForLoader>
+  bool Take(ForLoader& message) {
+    Post(deployment_.loaders[0], std::move(message));
+    return true;
   }
 
   bool Take(command::Orders& orders) {
@@ -229,7 +228,10 @@ class Session final : public RuntimeActor {
   bool Take(PeerMessage& message) {
     if (peers_ == nullptr || !IsHere(message.to) || message.from < 0 || message.from >= replicas_)
       return false;
-    if (message.verdict.ok()) return peers_->Deliver(std::move(message), alarm_.now()), true;
+    if (message.verdict.ok()) {
+      peers_->Deliver(std::move(message), alarm_.now());
+      return true;
+    }
     for (const auto& [request, launch] : launches_) {
       if (launch.order == message.launch)
         Order(message.to, command::Abort{request, message.verdict});
@@ -242,22 +244,14 @@ class Session final : public RuntimeActor {
     const ReplicaActors& replica = ActorsOf(order.feed.replica);
     const caf::actor& feed =
         order.feed.kind == FeedKind::kInfeed ? replica.infeed : replica.outfeed;
-    if (auto* question = std::get_if<FeedQuestion>(&order.content)) {
-      Post(feed, CallFor(order.feed, *question));
-    } else if (const auto* stop = std::get_if<StopQuestion>(&order.content)) {
-      if (stop->cause.ok()) return false;
-      Post(feed, StopWaiting{{}, {Selector::kTicket, stop->id}, stop->cause});
-    } else if (const auto* expected = std::get_if<RunExpected>(&order.content)) {
-      Post(feed, RunRequested{{}, expected->run, expected->owner});
-    } else if (const auto* gone = std::get_if<ClientGone>(&order.content)) {
-      Post(feed, ClientEnded{{}, gone->client, gone->crashed});
-    } else {
-      std::get<WindDown>(order.content).retire ? Post(feed, RetireFeed()) : Post(feed, DrainFeed());
-    }
+    const auto* stop = std::get_if<StopWaiting>(&order.content);
+    if (stop != nullptr && stop->cause.ok()) return false;
+    std::visit([&](auto& content) { Post(feed, MailFor(order.feed, content)); }, order.content);
     return true;
   }
 
-  FeedCall CallFor(FeedId feed, FeedQuestion& question) {
+  static auto MailFor(FeedId /*feed*/, auto& notice) { return std::move(notice); }
+  FeedCall MailFor(FeedId feed, FeedQuestion& question) {
     FeedCall call = {.client = question.client};
     if (!std::holds_alternative<Grant>(question.request))
       call.reply = std::make_shared<FeedReply>(address(), feed, question.id);

@@ -21,6 +21,9 @@ struct ReportTo : InternalMessage {
   caf::actor tracker;
 };
 
+/// To the stand-in for a worker: the runtime is being destroyed, and waits for the worker no more.
+struct HangUp : InternalMessage {};
+
 struct ToDevice : InternalMessage {
   command::Orders orders;
 };

@@ -76,7 +76,7 @@ class FeedActor final : public RuntimeActor {
 
   void On(Attach& attach) { service_ = attach.service.address(); }
   void On(RunRequested& requested) {
-    clients_.Watch(std::exchange(requested.address, nullptr));
+    clients_.Watch(std::exchange(requested.address.value, nullptr));
     Take(std::move(requested));
   }
   template <class Notice>

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "chorus/actors/feeds/feed.h"
+#include "chorus/messages/local.h"
 #include "chorus/runtime/device/tracer.h"
 
 namespace chorus {
@@ -27,7 +28,7 @@ struct RunRequested : InternalMessage {
   RequestId run = 0;
   ClientId owner = kNoClient;
   /// Set if the owner is an actor.
-  caf::actor_addr address;
+  detail::Local<caf::actor_addr> address;
 };
 
 struct DrainFeed : InternalMessage {};

@@ -51,7 +51,8 @@ class Service final : public RuntimeActor {
   Service(caf::actor_config& config, const RuntimeOptions* options, Deployment deployment)
       : RuntimeActor(config),
         deployment_(std::move(deployment)),
-        max_unfinished_(options->max_unfinished_requests) {
+        max_unfinished_(options->max_unfinished_requests),
+        on_workers_(!options->workers.empty()) {
     const uint64_t first_id = NextFirstId();
     programs_.emplace(deployment_.loaders, replicas(), first_id, [this](const Caller& caller) {
       deadlines_.erase({caller.deadline, caller.request});
@@ -76,7 +77,11 @@ class Service final : public RuntimeActor {
       for (const caf::actor& child : stage) monitor(child);
     }
     set_down_handler([this](caf::down_msg& down) { OnDown(down); });
-    set_exit_handler([this](caf::exit_msg& /*message*/) { StopNow(); });
+    set_exit_handler([this](caf::exit_msg& /*message*/) {
+      StopNow();
+      if (!on_workers_) return;
+      for (const caf::actor& loader : deployment_.loaders) Post(loader, HangUp());
+    });
     return Handlers(this, detail::ServiceProtocol::With<ServiceCall, RequestEnded, CatchUp, Loaded,
                                                         ClientEnded, Wakeup, Idle>());
   }
@@ -219,7 +224,7 @@ class Service final : public RuntimeActor {
       const RunRequested notice = {{},
                                    caller.request,
                                    caller.client,
-                                   current_sender() ? current_sender()->address() : nullptr};
+                                   {current_sender() ? current_sender()->address() : nullptr}};
       for (int rank = 0;
            rank < (execute.replicas.empty() ? replicas() : std::ssize(execute.replicas)); ++rank) {
         const ReplicaActors& replica =
@@ -330,6 +335,7 @@ class Service final : public RuntimeActor {
 
   Deployment deployment_;
   const int64_t max_unfinished_;
+  const bool on_workers_;
   caf::actor tracker_;
   // The live children: the tracker, the feeds, and the devices and loaders.
   std::vector<std::set<caf::actor>> stages_;

@@ -7,6 +7,8 @@ namespace chorus {
 /// The base of messages between the runtime's own actors, which are local and have no answer.
 struct InternalMessage {
   using Reply = void;
+  /// Tells a serializer that the first part of the aggregate is this empty base.
+  static constexpr int kBases = 1;
 };
 
 /// Tells an actor to look again at whatever it is waiting for.

@@ -10,12 +10,8 @@
 
 namespace chorus {
 
-/// The base of the runtime's actors.
-///
-/// CAF's own loop spends several times as long on a message as a tiny execution takes, on streams,
-/// timeouts and pattern matching that these actors do not use. Nothing public makes it cheaper, or
-/// tells an actor that its mailbox is empty. So this class reads the mailbox itself, and is the
-/// only one that uses members which CAF marks as private.
+/// The base of the runtime's actors. It reads their mailboxes itself, for the reasons that
+/// caf_internals.cc gives.
 class RuntimeActor : public caf::event_based_actor {
  public:
   using caf::event_based_actor::event_based_actor;

@@ -15,6 +15,7 @@
 #include <thread>
 #include <utility>
 
+#include "chorus/actors/support/caf_internals.h"
 #include "chorus/runtime/core/thread.h"
 
 namespace chorus {
@@ -273,7 +274,7 @@ class ActorScheduler final : public Policy::Coordinator {
       *failure_ = ThreadFailure("the actors' scheduler", error);
       has_clock_ = system().latest_actor_id() != before_printer;
       // The printer's thread was counted, and the system would wait for it to end.
-      if (has_clock_) system().dec_detached_threads();
+      if (has_clock_) ForgetDetachedThread(system());
     }
   }
 

@@ -5,6 +5,7 @@
 #include <caf/thread_hook.hpp>
 #include <climits>
 
+#include "chorus/actors/support/caf_internals.h"
 #include "chorus/actors/support/scheduler.h"
 #include "chorus/runtime/core/status.h"
 
@@ -32,16 +33,9 @@ constexpr Count kCounts[] = {
      &RuntimeOptions::max_unfinished_requests},
 };
 
-// Nothing public adds an option: CAF 0.17 leaves that to a subclass, and the configuration is the
-// application's. An option that is not declared is refused on the command line, and is missing from
-// the help. The member is protected, and so part of CAF's interface for subclasses.
-struct OptionAccess : caf::actor_system_config {
-  static constexpr auto kCustomOptions = &OptionAccess::custom_options_;
-};
-
 template <class T>
 void Declare(caf::actor_system_config& config, const std::string& name, const std::string& help) {
-  (config.*OptionAccess::kCustomOptions).add<T>("chorus", name, help);
+  CustomOptions(config).add<T>("chorus", name, help);
 }
 
 template <class T>

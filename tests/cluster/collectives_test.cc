@@ -122,6 +122,9 @@ TEST_CASE("a large upload is overtaken by small requests, and can be cancelled o
   CHECK(rig.Get(rig.Put(Floats(4, 1))) == Floats(4, 1));
   rig.Must(Cancel{ticket});
   REQUIRE_ERROR(upload.Get(), kCancelled, "cancelled");
+  REQUIRE_ERROR(
+      rig.In(Enqueue{.items = {large}, .control = {.timeout = absl::Milliseconds(1)}}).Get(),
+      kDeadlineExceeded, "timeout");
   rig.AwaitStatistics(
       [](const Statistics& now) { return now.replicas[0].device_memory.bytes_in_use < 1000; });
   for (const Shape& shape :

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include <csignal>
+#include <latch>
 
 #include "tests/cluster/support.h"
 #include "tests/cluster/worker_process.h"
@@ -90,7 +91,7 @@ TEST_CASE(
   REQUIRE_ERROR(rig.Must(GetStatistics()).replicas[1].health, kUnavailable, silent);
   rig.Must(Cancel());
   REQUIRE_ERROR(upload.Get(), kCancelled, silent);
-  REQUIRE_ERROR(enqueue.Get(), kCancelled, silent);
+  REQUIRE_ERROR(enqueue.Get(), kCancelled, "cancelled");
   munmap(memory, kBytes);
   CHECK(rig.Get(ones, 0) == Floats(4, 1));
 
@@ -104,8 +105,54 @@ TEST_CASE(
   frozen.Signal(SIGSTOP);
   const Future<Handle> last =
       rig.client().Send(Allocate{.shape = Shape::Of<float>({4}), .reply = ReplyWhen::kDone});
+  // A write that cannot end does not hold up the runtime's own end.
+  const Future<Handle> stuck =
+      rig.client().Send(Upload{.values = {Floats(16'000'000, 0)}, .replica = 1});
+  REQUIRE_ERROR(rig.Must(GetStatistics()).replicas[1].health, kUnavailable, silent);
   rig.Must(Shutdown());
   REQUIRE_ERROR(last.Get(), kCancelled, "shutting down");
+}
+
+TEST_CASE("a producer that ends while its worker is frozen does not leave a stream open") {
+  const WorkerProcess worker;
+  Rig rig(On({worker.address()}, {.silence_limit = absl::Hours(1)}));
+  const Future<Handles> echo = rig.StartEcho(Shape::Of<float>({4}));
+  REQUIRE_OK(rig.In(Enqueue{{Floats(4, 1)}}).Get());
+  REQUIRE_OK(rig.Out(Dequeue()).Get());
+  worker.Signal(SIGSTOP);
+  // This fills the sockets, so that the producer's requests stay in the application.
+  const Future<Handle> upload = rig.client().Send(Upload{{Floats(16'000'000, 0)}});
+  REQUIRE(!rig.Must(GetStatistics()).replicas[0].health.ok());
+  {
+    Client producer(rig.runtime());
+    producer.SendToInfeed(0, Enqueue{{Floats(4, 2)}});
+    producer.SendToInfeed(0, Close());
+  }
+  REQUIRE_ERROR(rig.In(Close{{.timeout = absl::Milliseconds(1)}}).Get(), kDeadlineExceeded,
+                "not answer");
+  worker.Signal(SIGCONT);
+  CHECK(Unwrap(rig.Out(Dequeue()).Get()).items == std::vector{Floats(4, 2)});
+  REQUIRE_OK(echo.Get());
+}
+
+TEST_CASE("destroying a runtime does not wait for a worker's kernel") {
+  std::latch begun(1), destroyed(1);
+  const Kernel stubborn = [&](const KernelCall& /*call*/) {
+    begun.count_down();
+    destroyed.wait();
+    return absl::OkStatus();
+  };
+  const Workers pool(1, {.kernels = {{"stubborn", stubborn}}});
+  Future<Handles> run = [&] {
+    Rig rig(On(pool.addresses));
+    const ProgramId program = rig.Must(LoadKernel{.name = "stubborn"}).id;
+    Future<Handles> sent =
+        rig.client().Send(Execute{.program = program, .reply = ReplyWhen::kDone});
+    begun.wait();
+    return sent;
+  }();
+  destroyed.count_down();
+  CHECK(absl::IsCancelled(run.Get().status()));
 }
 
 TEST_CASE("a worker frees everything of a runtime that has gone") {

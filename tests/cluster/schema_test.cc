@@ -111,8 +111,8 @@ TEST_CASE("a command means what the schema says, also among a newer peer's field
 TEST_CASE("a shape that nests too deeply arrives as an invalid one") {
   Shape shape;
   for (int depth = 0; depth < 500; ++depth) shape = Shape::Tuple({shape});
-  const auto order = std::get<LoadOrder>(
-      Unwrap(Decode<ToWorker>(Encode(ToWorker(LoadOrder{{1}, LoadKernel{.result = shape}})))));
+  const auto order = std::get<Load>(
+      Unwrap(Decode<ToWorker>(Encode(ToWorker(Load{{}, {1}, LoadKernel{.result = shape}})))));
   REQUIRE_ERROR(std::get<LoadKernel>(order.source).result.Validate(), kInvalidArgument, "nest");
 }
 

@@ -1,6 +1,6 @@
 // A worker for tests to kill and freeze. It prints its address, answers each line of its standard
-// input with one of its own, and ends with that input. TEST_USER, TEST_INSECURE and
-// TEST_SILENCE_LIMIT in its environment give it a user id and those options.
+// input with one of its own, and ends with that input. In its environment, TEST_USER gives it a
+// user id, and TEST_INSECURE makes it insecure.
 
 #include <unistd.h>
 
@@ -31,19 +31,17 @@ int main(int argc, char** argv) {
   if (argc != 2) return 2;
   if (const char* user = std::getenv("TEST_USER"); user != nullptr && setuid(std::stoi(user)) != 0)
     return 2;
-  const char* const limit = std::getenv("TEST_SILENCE_LIMIT");
   std::mutex mutex;
   std::string warnings;
   const auto worker = chorus::WorkerServer::Start(
       {.listen = argv[1],
        .insecure = std::getenv("TEST_INSECURE") != nullptr,
        .compiler = chorus::testing::MakeCollectiveCompiler(),
-       .on_warning =
-           [&](const std::string& warning) {
-             const std::lock_guard lock(mutex);
-             warnings += warning + ";";
-           },
-       .silence_limit = absl::Seconds(limit != nullptr ? std::stoi(limit) : 60)});
+       .kernels = {{"identity", [](const chorus::KernelCall&) { return absl::OkStatus(); }}},
+       .on_warning = [&](const std::string& warning) {
+         const std::lock_guard lock(mutex);
+         warnings += warning + ";";
+       }});
   std::cout << (worker.ok() ? (*worker)->address() : worker.status().ToString()) << '\n';
   // Reading flushes the output.
   for (std::string line; std::getline(std::cin, line);) {

@@ -32,6 +32,19 @@ TEST_CASE("a message arrives as it was sent") {
   REQUIRE_ERROR(end.status, kAborted, "why");
 }
 
+TEST_CASE("an invalid shape or buffer arrives with the same defect") {
+  const Shape matrix = Shape::Of<float>({2, 3});
+  for (const Shape& shape : {matrix.WithLayout({0, 0}), matrix.WithDynamicDim(-1),
+                             Shape::Tuple({matrix.WithDynamicDim(2)}), Shape::Of<float>({-1})}) {
+    EnqueueBytes received;
+    const EnqueueBytes sent = {shape, {HostBuffer::Borrow(nullptr, 8)}};
+    REQUIRE_OK(Decode(Encode(sent), received));
+    const std::string defect(shape.Validate().message());
+    REQUIRE_ERROR(received.shape.Validate(), kInvalidArgument, defect.substr(defect.rfind(':')));
+    CHECK(received.leaves.at(0).Validate() == sent.leaves[0].Validate());
+  }
+}
+
 TEST_CASE("truncated bytes are refused, and damaged ones never give a literal more than it has") {
   const std::string bytes = Encode(SampleUpload());
   for (size_t i = 0; i < bytes.size(); ++i) {

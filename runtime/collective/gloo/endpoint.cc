@@ -25,7 +25,7 @@ void Endpoint::Begin(uint64_t launch, const Cancellation& cancellation,
 
 void Endpoint::End(uint64_t launch, bool succeeded) {
   if (succeeded) successes_.Push(launch == position_.launch ? position_ : Position{launch});
-  HasAny("");
+  CollectMail();
   mail_.erase(mail_.begin(), mail_.lower_bound({launch + 1, ""}));
 }
 
@@ -33,17 +33,21 @@ void Endpoint::Send(int peer, std::string topic, std::span<const std::byte> byte
   options.send({launch(), replica, peer, std::move(topic), HostBuffer::CopyOf(bytes).value()});
 }
 
-bool Endpoint::HasAny(const std::string& prefix) {
+void Endpoint::CollectMail() {
   inbox_.Drain([&](PeerMessage& message) {
     mail_[{message.launch, std::move(message.topic)}] = std::move(message.bytes);
   });
+}
+
+bool Endpoint::HasAny(const std::string& prefix) {
+  CollectMail();
   const auto next = mail_.lower_bound({launch(), prefix});
   return next != mail_.end() && next->first.first == launch() &&
          next->first.second.starts_with(prefix);
 }
 
 std::optional<HostBuffer> Endpoint::Take(const std::string& topic) {
-  if (!HasAny(topic)) return std::nullopt;
+  CollectMail();
   const auto entry = mail_.extract({launch(), topic});
   return entry ? std::optional(entry.mapped()) : std::nullopt;
 }
@@ -55,23 +59,35 @@ void Endpoint::Await(int peer, int64_t transfer,
   waiting_ = std::make_shared<Position>(Position{launch(), position_.collective, position_.progress,
                                                  peer, transfer, std::move(buffer)});
   const absl::Cleanup stop_waiting = [&] { waiting_.store(nullptr); };
-  // An attempt may take the mail in after it has looked for its own, so that calls for another.
-  for (size_t seen = 0; ThrowIfError(cancellation_->status()), seen = mail_.size(), !attempt();) {
+  while (true) {
+    ThrowIfError(cancellation_->status());
+    const size_t seen = mail_.size();
+    if (attempt()) return;
+    // An attempt may have taken mail in after it looked for its own, which calls for another.
     if (on_mail && seen == mail_.size())
       WaitUntil(this, *cancellation_, [&] { return !inbox_.empty(); });
   }
 }
 
-void Endpoint::Poll() {
+void Endpoint::CollectSuccesses() {
   successes_.Drain([&](Position& end) { succeeded_[end.launch] = std::move(end); });
   while (succeeded_.size() > kRememberedLaunches) succeeded_.erase(succeeded_.begin());
+}
+
+void Endpoint::Poll() {
+  CollectSuccesses();
   const std::shared_ptr<const Position> now = waiting();
   if (now == nullptr) return;
-  if (now->buffer != nullptr) now->buffer->abortWaitRecv(), now->buffer->abortWaitSend();
+  if (now->buffer != nullptr) {
+    now->buffer->abortWaitRecv();
+    now->buffer->abortWaitSend();
+  }
   polls_ = std::exchange(polled_, now).lock() == now ? polls_ + 1 : 0;
+  // A wait is reported once it has lasted two polls, and then at every tenth.
   if (polls_ % 10 != 2 || now->peer == replica) return;
   PeerProgress stall = now->progress[now->peer];
-  stall.transfers = now->transfer;
+  // Messages may queue behind others for any time, and their carrier notices a broken connection.
+  stall.transfers = now->buffer != nullptr ? now->transfer : 0;
   options.send({now->launch, replica, now->peer, now->collective, {}, stall});
 }
 
@@ -85,7 +101,7 @@ void Endpoint::Deliver(PeerMessage message, TimePoint now) {
 }
 
 absl::Status Endpoint::Judge(const PeerMessage& stall, TimePoint now) {
-  successes_.Drain([&](Position& end) { succeeded_[end.launch] = std::move(end); });
+  CollectSuccesses();
   const std::shared_ptr<const Position> present = waiting();
   const auto past = succeeded_.find(stall.launch);
   const Position* const own = past != succeeded_.end() ? &past->second : present.get();

@@ -61,6 +61,9 @@ class Endpoint final : public Peers {
   const PeerOptions options;
 
  private:
+  void CollectMail();
+  void CollectSuccesses();
+  /// An error if the stall can never end.
   absl::Status Judge(const PeerMessage& stall, TimePoint now);
 
   // These pass between the two threads. A position does not change once it has.

@@ -24,11 +24,12 @@ absl::StatusOr<Group::Device> OpenTcp(const std::string& host, const std::string
   where.iface = interface;
   if (host.empty() && interface.empty()) return nullptr;
   // Gloo's thread spins while ours holds a connection's lock, so it must not take our core when it
-  // wakes. It inherits the policy of the thread that makes it.
+  // wakes. It inherits the policy and the name of the thread that makes it.
   return std::async(std::launch::async,
                     [&] {
                       const sched_param priority = {};
                       sched_setscheduler(0, SCHED_BATCH, &priority);
+                      pthread_setname_np(pthread_self(), "gloo");
                       return gloo::transport::tcp::CreateDevice(where);
                     })
       .get();

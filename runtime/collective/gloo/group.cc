@@ -127,20 +127,11 @@ class Group::Pair final : public transport::Pair, transport::Address {
   const transport::Address& address() const override { return *this; }
   std::vector<char> bytes() const override { return address_; }
 
-  // Gloo blocks until it has connected, or until another thread closes the pair.
   void connect(const std::vector<char>& address) override {
     if (group_.tcp_.empty()) return;
-    std::atomic<bool> ended = false;
-    std::future<void> outcome = std::async(std::launch::async, [&] {
-      const absl::Cleanup tell = [&] { ended = true, Wake(&ended); };
-      const auto middle = address.begin() + std::ssize(address) / 2;
-      group_.tcp_[0]->getPair(rank_)->connect({address.begin(), middle});
-      group_.tcp_[1]->getPair(rank_)->connect({middle, address.end()});
-    });
-    const Cancellation& cancellation = group_.endpoint_.cancellation();
-    if (!WaitUntil(&ended, cancellation, [&] { return ended.load(); })) group_.Close(rank_);
-    outcome.get();
-    ThrowIfError(cancellation.status());
+    const auto middle = address.begin() + std::ssize(address) / 2;
+    Connect(*group_.tcp_[0]->getPair(rank_), {address.begin(), middle});
+    Connect(*group_.tcp_[1]->getPair(rank_), {middle, address.end()});
   }
 
   std::string str() const override { return group_.name_; }
@@ -152,6 +143,31 @@ class Group::Pair final : public transport::Pair, transport::Address {
   void recv(transport::UnboundBuffer*, uint64_t, size_t, size_t) override { Unused(); }
 
  private:
+  // Gloo blocks until it has connected, or until another thread closes the pair. That resets the
+  // connection, which aborts a peer that has yet to take it up, so one that is nearly made is let
+  // be.
+  void Connect(transport::Pair& tcp, const std::vector<char>& address) {
+    std::atomic<bool> ended = false;
+    std::future<void> outcome = std::async(std::launch::async, [&] {
+      const absl::Cleanup tell = [&] {
+        ended = true;
+        Wake(&ended);
+      };
+      tcp.connect(address);
+    });
+    const Endpoint& endpoint = group_.endpoint_;
+    const auto has_ended = [&] { return ended.load(); };
+    if (WaitUntil(&ended, endpoint.cancellation(), has_ended, endpoint.options.silence_limit) ||
+        WaitUntil(&ended, has_ended, absl::FromChrono(Peers::kPollInterval))) {
+      return outcome.get();
+    }
+    tcp.close();
+    group_.interrupted_ = &tcp;
+    ThrowIfError(endpoint.cancellation().status());
+    throw std::runtime_error(
+        Cat("no connection to replica ", group_.members_[rank_], " came about"));
+  }
+
   Group& group_;
   const int rank_;
   std::vector<char> address_;
@@ -231,13 +247,16 @@ Group::Group(Endpoint& endpoint, ReplicaGroup members, const Device& tcp, const 
       std::ranges::all_of(their_secrets_, [](uint64_t secret) { return secret % 2 == 1; });
   while (direct && tcp_.size() < 2) {
     tcp_.push_back(tcp->createContext(rank, size));
-    tcp_.back()->setTimeout(
-        std::min(absl::ToChronoMilliseconds(endpoint.options.silence_limit), kForever));
+    tcp_.back()->setTimeout(kForever);
   }
-  // Gloo may still call back into a pair whose connection was given up.
+  // Destroying a pair ends its connection gently. Gloo may still call back into an interrupted one.
   absl::Cleanup abandon = [&] {
-    for (int peer = 0; peer < size; ++peer) Close(peer);
-    abandoned.insert(abandoned.end(), tcp_.begin(), tcp_.end());
+    for (const auto& context : tcp_) {
+      for (int peer = 0; peer < size; ++peer) {
+        auto& pair = context->getPair(peer);
+        pair != nullptr&& pair.get() == interrupted_ ? abandoned.push_back(context) : pair.reset();
+      }
+    }
   };
   const auto rendezvous = std::make_shared<Rendezvous>(*this);
   Device device = rendezvous;
@@ -248,9 +267,7 @@ Group::Group(Endpoint& endpoint, ReplicaGroup members, const Device& tcp, const 
 }
 
 void Group::Close(int rank) {
-  for (const auto& tcp : tcp_) {
-    if (const auto& pair = tcp->getPair(rank)) pair->close();
-  }
+  for (const auto& tcp : tcp_) tcp->getPair(rank)->close();
 }
 
 HostBuffer Group::Hear(int peer, const std::string& topic) {

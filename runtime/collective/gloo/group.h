@@ -53,6 +53,8 @@ class Group {
   /// None, or one for data towards higher ranks and one for the other way. On a shared connection,
   /// Gloo's thread would spin for as long as ours writes.
   std::vector<std::shared_ptr<gloo::transport::Context>> tcp_;
+  /// The pair that was given up while it connected, if any.
+  const gloo::transport::Pair* interrupted_ = nullptr;
   std::shared_ptr<gloo::Context> context_;
   /// The transfers of a greeting that was interrupted.
   std::vector<std::shared_ptr<gloo::transport::UnboundBuffer>> unfinished_;
