@@ -57,6 +57,11 @@ class Poller : public std::enable_shared_from_this<Poller> {
                             StartThread("network", [self = shared_from_this()] { self->Run(); }));
     return absl::OkStatus();
   }
+  /// Keeps the queue open for as long as the result lives.
+  std::shared_ptr<void> Hold() {
+    ++pending_;
+    return {nullptr, [self = shared_from_this()](void*) { self->EndOne(); }};
+  }
   grpc::CompletionQueue* queue() const { return queue_.get(); }
   /// The tag for an operation, whose end calls `done` with whether it succeeded.
   void* Then(std::function<void(bool)> done) {
@@ -80,7 +85,7 @@ class Poller : public std::enable_shared_from_this<Poller> {
   }
 
   const std::unique_ptr<grpc::CompletionQueue> queue_;
-  // The callbacks to come, and one for Stop().
+  // The callbacks to come, the holds, and one for Stop().
   std::atomic<int64_t> pending_ = 1;
   std::thread thread_;
 };
@@ -155,6 +160,9 @@ struct WorkerCall final
     stream->Finish({static_cast<grpc::StatusCode>(cause.code()), std::string(cause.message())},
                    Then([](bool /*ok*/) {}));
   }
+
+  // Its owner may start another operation before it hears that the server has stopped.
+  const std::shared_ptr<void> hold = poller.Hold();
 };
 
 class Server final : public WorkerServer {
