@@ -16,7 +16,10 @@ chorus_library(actors
           tracker/loaded_program.cc tracker/memory_queue.cc tracker/request_table.cc
           tracker/tracker_actor.cc
   HEADERS client.h discovery.h dlpack.h future.h options.h runtime.h sharding.h
+  PRECOMPILE <absl/container/flat_hash_map.h> <caf/actor_system.hpp> <caf/event_based_actor.hpp>
   PUBLIC chorus::messages
   PRIVATE chorus::transfer chorus::host chorus::cuda absl::flat_hash_map absl::flat_hash_set
           absl::node_hash_map)
 target_include_directories(chorus_actors SYSTEM PRIVATE ${CHORUS_DLPACK_INCLUDE_DIR})
+# GCC 12 merges two InlinedVectors' identical destructors there, and then mistakes one for the other.
+chorus_source_options(-Wno-array-bounds tracker/admit_execution.cc)

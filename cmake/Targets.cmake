@@ -10,13 +10,29 @@ endforeach()
 if(PROJECT_IS_TOP_LEVEL)
   find_program(CHORUS_CCACHE ccache)
   if(CHORUS_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-    set(CMAKE_CXX_COMPILER_LAUNCHER ${CHORUS_CCACHE})
+    # ccache needs this setting to cache what uses a precompiled header.
+    set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${CHORUS_CCACHE})
   endif()
   find_program(CHORUS_MOLD mold)
   if(CHORUS_MOLD AND NOT CHORUS_SANITIZE)
     add_link_options(-fuse-ld=mold)
   endif()
 endif()
+
+# Parsing these takes most of a small source's time. Clang's builds go without precompiled headers,
+# as clang-tidy does, which shows that each source still includes what it uses.
+set(CHORUS_COMMON_HEADERS <algorithm> <atomic> <chrono> <cmath> <deque> <functional> <map> <memory>
+  <numeric> <optional> <set> <span> <string> <unordered_map> <variant> <vector>
+  <absl/functional/function_ref.h> <absl/status/statusor.h> <absl/strings/str_cat.h> <absl/time/time.h>)
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
+endif()
+
+# chorus_source_options(OPTIONS SOURCES...) gives sources flags of their own, which no precompiled
+# header was made with.
+function(chorus_source_options options)
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS "${options}" SKIP_PRECOMPILE_HEADERS ON)
+endfunction()
 
 function(chorus_add_folders)
   foreach(folder ${ARGN})
@@ -47,10 +63,11 @@ function(chorus_configure target)
   endif()
 endfunction()
 
-# chorus_library(NAME SOURCES ... [PUBLIC libs] [PRIVATE libs] [HEADERS ...]) declares
-# chorus::NAME. Only the HEADERS are installed, and they are a promise to users.
+# chorus_library(NAME SOURCES ... [PUBLIC libs] [PRIVATE libs] [HEADERS ...] [PRECOMPILE ...])
+# declares chorus::NAME. Only the HEADERS are installed, and they are a promise to users. With
+# PRECOMPILE it has a precompiled header of its own, and otherwise it shares the core's.
 function(chorus_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE;HEADERS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE;HEADERS;PRECOMPILE")
   add_library(chorus_${name} STATIC ${arg_SOURCES})
   add_library(chorus::${name} ALIAS chorus_${name})
   chorus_configure(chorus_${name})
@@ -58,6 +75,11 @@ function(chorus_library name)
   target_include_directories(chorus_${name} PUBLIC $<BUILD_INTERFACE:${CHORUS_INCLUDE_DIR}>
                                                    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_link_libraries(chorus_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  if(arg_PRECOMPILE OR name STREQUAL "core")
+    target_precompile_headers(chorus_${name} PRIVATE ${CHORUS_COMMON_HEADERS} ${arg_PRECOMPILE})
+  else()
+    target_precompile_headers(chorus_${name} REUSE_FROM chorus_core)
+  endif()
   if(PROJECT_IS_TOP_LEVEL)
     install(TARGETS chorus_${name} EXPORT chorus)
     file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
@@ -78,13 +100,19 @@ function(chorus_program name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endfunction()
 
+# For a target whose sources use Catch2. They are not optimised, which halves their build time.
+function(chorus_configure_tests target)
+  chorus_configure(${target})
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O0;-fPIC>")
+  target_precompile_headers(${target} REUSE_FROM chorus_test_support)
+endfunction()
+
 # chorus_test(NAME SOURCES ... LIBS ... [ARGS ...]) builds the Catch2 program NAME_test and
-# registers it. Test code is not optimised, which halves its build time.
+# registers it.
 function(chorus_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBS;ARGS")
   add_executable(${name}_test ${arg_SOURCES})
-  chorus_configure(${name}_test)
-  target_compile_options(${name}_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  chorus_configure_tests(${name}_test)
   target_link_libraries(${name}_test PRIVATE chorus_test_support ${arg_LIBS})
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name}_test ${arg_ARGS})

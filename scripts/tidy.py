@@ -8,6 +8,7 @@ clang-tidy itself change.
 import functools
 import hashlib
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,8 @@ from pathlib import Path
 TIDY = "clang-tidy-19"
 # The build's flags are GCC's.
 FLAGS = ("--quiet", "--extra-arg=-Wno-unknown-warning-option", "--extra-arg=-Wno-error")
+# Clang cannot read GCC's precompiled headers.
+PRECOMPILED = re.compile(r" -Winvalid-pch -include \S+")
 
 
 def output_of(*command: str | Path) -> str:
@@ -43,6 +46,10 @@ def main() -> int:
     cache.mkdir(parents=True, exist_ok=True)
     inputs = inputs_by_object(build)
     setup = output_of(TIDY, "--version").encode() + digest(Path(".clang-tidy"))
+    database = PRECOMPILED.sub("", (build / "compile_commands.json").read_text())
+    plain = build / "tidy"
+    plain.mkdir(exist_ok=True)
+    (plain / "compile_commands.json").write_text(database)
 
     def passes(source: str, command: str) -> bool:
         words = command.split()
@@ -53,7 +60,7 @@ def main() -> int:
         stamp = cache / key.hexdigest()
         if files and stamp.exists():
             return True
-        done = subprocess.run([TIDY, *FLAGS, "-p", build, source], capture_output=True, text=True)
+        done = subprocess.run([TIDY, *FLAGS, "-p", plain, source], capture_output=True, text=True)
         if done.returncode == 0:
             stamp.touch()
         else:
@@ -64,7 +71,7 @@ def main() -> int:
     folders = tuple(str(Path(folder).resolve()) for folder in chosen)
     commands = {
         entry["file"]: entry["command"]
-        for entry in json.loads((build / "compile_commands.json").read_text())
+        for entry in json.loads(database)
         if entry["file"].endswith(".cc") and entry["file"].startswith(folders)
     }
     with ThreadPoolExecutor(jobs) as pool:

@@ -7,8 +7,10 @@ set_source_files_properties(support/paths.cc PROPERTIES
   COMPILE_DEFINITIONS CHORUS_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 target_include_directories(chorus_test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(chorus_test_support PUBLIC Catch2::Catch2 chorus::core)
+target_precompile_headers(chorus_test_support PRIVATE ${CHORUS_COMMON_HEADERS} <tests/support/catch.h>)
 if(Catch2_VERSION VERSION_LESS 3)
   target_sources(chorus_test_support PRIVATE support/main.cc)
+  set_source_files_properties(support/main.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
   target_compile_definitions(chorus_test_support PUBLIC CATCH_CONFIG_FAST_COMPILE)
 else()
   target_link_libraries(chorus_test_support PUBLIC Catch2::Catch2WithMain)
@@ -25,8 +27,7 @@ target_include_directories(chorus_test_pump PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(chorus_test_pump PUBLIC chorus::device)
 
 add_library(chorus_test_rig STATIC support/rig.cc support/scripted_compiler.cc)
-chorus_configure(chorus_test_rig)
-target_compile_options(chorus_test_rig PRIVATE -O0)
+chorus_configure_tests(chorus_test_rig)
 target_link_libraries(chorus_test_rig PUBLIC chorus_test_support chorus::actors chorus::host)
 
 chorus_add_folders(tests/cuda_stand_in tests/runtime/core tests/runtime/device

@@ -9,6 +9,7 @@ chorus_library(cluster
   SOURCES access.cc cluster.cc codec.cc link.cc listener.cc network.cc remote_devices.cc remote_feed.cc
           worker_server.cc worker_session.cc ../device/worker_collectives.cc ${schema_source}
   HEADERS cluster.h
+  PRECOMPILE <caf/actor_system.hpp> <caf/event_based_actor.hpp>
   PUBLIC chorus::actors
   PRIVATE chorus::cuda chorus::gloo_collectives chorus::host chorus::transfer absl::synchronization
           ${CHORUS_GRPCPP_LIBRARY} ${CHORUS_GRPC_LIBRARY} ${CHORUS_GPR_LIBRARY} ${Protobuf_LIBRARY}

@@ -6,6 +6,5 @@ chorus_program(chorus
           worker_command.cc
   LIBS chorus_command_support chorus::plan nlohmann_json::nlohmann_json)
 # These only parse flags and print, and optimising their libraries doubles the build time.
-set_source_files_properties(devices_command.cc main.cc pack_command.cc plan_command.cc
-  PROPERTIES COMPILE_OPTIONS -O0)
+chorus_source_options(-O0 devices_command.cc main.cc pack_command.cc plan_command.cc)
 install(TARGETS chorus)

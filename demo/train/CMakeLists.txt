@@ -12,5 +12,5 @@ chorus_program(chorus-demo
   SOURCES dataset.cc main.cc model.cc monitor.cc producer.cc progress.cc training.cc
   LIBS chorus_command_support nlohmann_json::nlohmann_json ZLIB::ZLIB)
 target_include_directories(chorus-demo PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
+chorus_source_options(-O0 main.cc)
 install(TARGETS chorus-demo)

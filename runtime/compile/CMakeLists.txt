@@ -25,8 +25,8 @@ chorus_library(compile
   PUBLIC chorus::device
   PRIVATE chorus::hlo chorus::host chorus::plan ${LLVM_LIBRARY_DIR}/libLLVM.so)
 target_include_directories(chorus_compile SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-set_source_files_properties(host/gemm_tiles.cc host/narrow_gemm.cc host/row_operations.cc
-  PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+chorus_source_options(-ffp-contract=fast
+  host/gemm_tiles.cc host/narrow_gemm.cc host/row_operations.cc)
 
 if(CHORUS_HAS_CUDA)
   add_subdirectory(cuda)

@@ -8,6 +8,6 @@ chorus_library(core
   PUBLIC absl::status absl::statusor absl::strings
   PRIVATE absl::time Threads::Threads $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 # Its one parse of a small header is not worth optimising the JSON library for.
-set_source_files_properties(safetensors.cc PROPERTIES COMPILE_OPTIONS -O0)
+chorus_source_options(-O0 safetensors.cc)
 # At -O2, GCC 12 vectorises only loops whose length it knows.
-set_source_files_properties(element_check.cc PROPERTIES COMPILE_OPTIONS -O3)
+chorus_source_options(-O3 element_check.cc)

@@ -23,9 +23,8 @@ if(CHORUS_NCCL_INCLUDE)
 endif()
 chorus_configure(cuda_stand_in)
 target_compile_options(cuda_stand_in PRIVATE -O1)
-set_source_files_properties(
-  cublas.cc ptx/data_movement.cc ptx/float_ops.cc ptx/integer_ops.cc ptx/interpreter.cc
-  PROPERTIES COMPILE_OPTIONS "-O2;-fopenmp-simd;-frounding-math;-ffp-contract=off")
+chorus_source_options("-O2;-fopenmp-simd;-frounding-math;-ffp-contract=off"
+  cublas.cc ptx/data_movement.cc ptx/float_ops.cc ptx/integer_ops.cc ptx/interpreter.cc)
 target_include_directories(cuda_stand_in PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(cuda_stand_in SYSTEM PUBLIC ${CHORUS_CUDA_INCLUDES})
 target_link_libraries(cuda_stand_in PRIVATE absl::function_ref Threads::Threads)

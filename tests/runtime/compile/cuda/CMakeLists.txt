@@ -1,6 +1,5 @@
 add_library(cuda_programs STATIC host_comparison.cc programs.cc)
-chorus_configure(cuda_programs)
-target_compile_options(cuda_programs PRIVATE -O0)
+chorus_configure_tests(cuda_programs)
 target_link_libraries(cuda_programs PUBLIC chorus_test_support chorus::actors chorus::compile)
 
 chorus_test(cuda_results SOURCES results_test.cc LIBS arithmetic_tests cuda_programs)
