@@ -250,7 +250,10 @@ class Session final : public RuntimeActor {
     return true;
   }
 
-  static auto MailFor(FeedId /*feed*/, auto& notice) { return std::move(notice); }
+  template <class Notice>
+  static Notice MailFor(FeedId /*feed*/, Notice& notice) {
+    return std::move(notice);
+  }
   FeedCall MailFor(FeedId feed, FeedQuestion& question) {
     FeedCall call = {.client = question.client};
     if (!std::holds_alternative<Grant>(question.request))
