@@ -4,6 +4,7 @@
 #include <set>
 
 #include "chorus/actors/cluster/remote_feed.h"
+#include "chorus/actors/device/local_devices.h"
 #include "chorus/actors/support/runtime_actor.h"
 #include "chorus/runtime/core/status.h"
 
@@ -260,7 +261,8 @@ class RemoteDevices final : public RuntimeActor {
 
   bool IsOwn(int replica) const {
     const Hello& share = worker_.hello;
-    return replica >= 0 && replica < share.replicas && replica % share.workers == share.worker;
+    return replica >= 0 && replica < share.replicas &&
+           ReplicaShare{share.worker, share.workers}.Has(replica);
   }
 
   // Each gives whether the message is about this worker's replicas.

@@ -5,13 +5,13 @@
 #include <deque>
 #include <map>
 
+#include "chorus/actors/feeds/reader_rules.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/transfer/literals.h"
 
 namespace chorus::cluster {
 namespace {
 
-constexpr int64_t kMaxCredits = int64_t{1} << 60;
 // The worker's feed has a lower limit, which a silent one cannot apply.
 constexpr size_t kMaxQuestions = 1 << 14;
 
@@ -166,11 +166,8 @@ class RemoteFeed final : public Feed {
     const auto left = unclaimed_.find(question.caller.client);
     if (!question.reads || question.reply == nullptr || left == unclaimed_.end()) return false;
     FeedAnswer& next = left->second.front();
-    if (question.shape && !next.items.empty() &&
-        !next.items[0].shape().AtBounds().Compatible(question.shape->AtBounds())) {
-      Answer(question,
-             {.status = InvalidArgument("the outfeed's reader expects ", question.shape->ToString(),
-                                        ", but the item is ", next.items[0].shape().ToString())});
+    if (!next.items.empty() && !MayRead(question.shape, next.items[0].shape())) {
+      Answer(question, {.status = ReaderMismatch(*question.shape, next.items[0].shape())});
       return true;
     }
     Answer(question, std::move(next));

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "chorus/actors/device/protocol.h"
+#include "chorus/actors/feeds/reader_rules.h"
 #include "chorus/actors/feeds/transfers.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/transfer/literals.h"
@@ -11,14 +12,8 @@
 namespace chorus {
 namespace {
 
-constexpr int64_t kMaxCredits = int64_t{1} << 60;
-
 bool Arrived(const OutfeedItem& item) {
   return item.downloaded == nullptr || item.downloaded->succeeded();
-}
-
-bool Matches(const OutfeedItem& item, const std::optional<Shape>& shape) {
-  return !shape || item.shape.AtBounds().Compatible(shape->AtBounds());
 }
 
 }  // namespace
@@ -177,10 +172,8 @@ void Outfeed::ServeItems(int64_t available) {
   }
   Waiting request = std::move(waiting_.front());
   waiting_.pop_front();
-  if (const OutfeedItem& next = *channel_.ring.Front(); !Matches(next, request.shape)) {
-    const absl::Status mismatch =
-        InvalidArgument("the outfeed's reader expects ", request.shape->ToString(),
-                        ", but the item is ", next.shape.ToString());
+  if (const OutfeedItem& next = *channel_.ring.Front(); !MayRead(request.shape, next.shape)) {
+    const absl::Status mismatch = ReaderMismatch(*request.shape, next.shape);
     Post(device_,
          ToDevice{{}, {.replica = replica_, .orders = {command::Abort{next.run, mismatch}}}});
     return request.reply->Fail(mismatch);
@@ -198,7 +191,7 @@ std::vector<Literal> Outfeed::Take(int64_t count, const std::optional<Shape>& sh
     const OutfeedItem& next = *channel_.ring.Front();
     // Another run's items may not be for this reader.
     const bool other_run = next.run != first_run && runs_.contains(next.run);
-    if (other_run || !Arrived(next) || !Matches(next, shape)) break;
+    if (other_run || !Arrived(next) || !MayRead(shape, next.shape)) break;
     OutfeedItem item = *channel_.ring.Pop();
     items.push_back(std::move(item.download != nullptr ? *item.download : item.value));
   }

@@ -254,7 +254,11 @@ Group::Group(Endpoint& endpoint, ReplicaGroup members, const Device& tcp, const 
     for (const auto& context : tcp_) {
       for (int peer = 0; peer < size; ++peer) {
         auto& pair = context->getPair(peer);
-        pair != nullptr&& pair.get() == interrupted_ ? abandoned.push_back(context) : pair.reset();
+        if (pair != nullptr && pair.get() == interrupted_) {
+          abandoned.push_back(context);
+        } else {
+          pair.reset();
+        }
       }
     }
   };
