@@ -144,9 +144,12 @@ class Loader final : public RuntimeActor {
     const absl::Status started = compilation.thread->Submit(
         [self = address(), program, load = std::move(load), compiler = config_.compiler,
          executors = config_.executors, kernels = kernels_, unloader = unloader_,
-         &thread = *compilation.thread, cancellation = compilation.cancellation] {
+         &thread = *compilation.thread, cancellation = compilation.cancellation,
+         tracer = config_.tracer, track = Cat("load ", program.id, " for replica ", config_.replica)] {
+          TrackRecorder recorder(*tracer, track);
           const CompileTarget target = {executors, load.replica_count, kernels.get(),
-                                        load.use_cache, cancellation.get()};
+                                        load.use_cache, cancellation.get(),
+                                        tracer->enabled() ? &recorder : nullptr};
           Outcome outcome = CancelledByShutdown();
           thread
               .RunInterruptibly(

@@ -4,7 +4,6 @@
 #include <absl/time/clock.h>
 
 #include <algorithm>
-#include <map>
 #include <nlohmann/json.hpp>
 #include <random>
 
@@ -12,24 +11,17 @@
 #include "chorus/runtime/core/status.h"
 #include "demo/cli/bench_client.h"
 #include "demo/cli/program_files.h"
+#include "demo/cli/profile.h"
 
 namespace chorus::cli {
 namespace {
-
-struct StepTime {
-  std::string category;
-  std::string name;
-  /// Both for each execution. The time leaves out that of nested steps.
-  double calls = 0;
-  double seconds = 0;
-};
 
 struct Measurements {
   double load_seconds = 0;
   double cached_load_seconds = 0;
   int64_t temp_bytes = 0;
   std::vector<double> times;  // Sorted.
-  std::vector<StepTime> steps;
+  std::optional<Profile> profile;
 };
 
 // Floats are normal and integers are 0 or 1, which most programs take as indices or counts.
@@ -73,34 +65,6 @@ absl::StatusOr<std::vector<Replicated>> ChooseArguments(const ProgramFile& file,
   return arguments;
 }
 
-// The steps of replica 0, slowest first.
-std::vector<StepTime> Summarize(std::vector<TraceSpan> spans) {
-  std::erase_if(spans, [](const TraceSpan& span) { return span.track != "compute 0"; });
-  // A span is added when it ends, so those after the last job belong to an unfinished one.
-  while (!spans.empty() && spans.back().category != "job") spans.pop_back();
-  const auto executions =
-      static_cast<double>(std::ranges::count(spans, "job", &TraceSpan::category));
-  std::map<std::pair<std::string, std::string>, StepTime> totals;
-  std::vector<const TraceSpan*> outermost;
-  for (const TraceSpan& span : spans) {
-    int64_t own_ns = span.end_ns - span.begin_ns;
-    for (; !outermost.empty() && outermost.back()->begin_ns >= span.begin_ns;
-         outermost.pop_back()) {
-      own_ns -= outermost.back()->end_ns - outermost.back()->begin_ns;
-    }
-    outermost.push_back(&span);
-    StepTime& total = totals[{span.category, span.name}];
-    total = {span.category, span.category == "job" ? "(between steps)" : span.name,
-             total.calls + 1 / executions,
-             total.seconds + 1e-9 * static_cast<double>(own_ns) / executions};
-  }
-  std::vector<StepTime> steps;
-  steps.reserve(totals.size());
-  for (auto& [key, step] : totals) steps.push_back(std::move(step));
-  std::ranges::sort(steps, std::greater(), &StepTime::seconds);
-  return steps;
-}
-
 absl::StatusOr<Program> TimeLoad(Session& session, const ProgramFile& file, bool use_cache,
                                  double& seconds) {
   const absl::Time start = absl::Now();
@@ -112,8 +76,13 @@ absl::StatusOr<Program> TimeLoad(Session& session, const ProgramFile& file, bool
 absl::Status Measure(Session& session, const BenchFlags& flags, const ProgramFile& file,
                      std::vector<Replicated> arguments, Measurements& out) {
   Client& client = session.client();
+  if (flags.profile) CHORUS_RETURN_IF_ERROR(client.Call(StartTrace()).status());
   CHORUS_ASSIGN_OR_RETURN(const Program program,
                           TimeLoad(session, file, /*use_cache=*/false, out.load_seconds));
+  Trace load;
+  if (flags.profile) {
+    CHORUS_ASSIGN_OR_RETURN(load, client.Call(StopTrace()));
+  }
   out.temp_bytes = program.temp_bytes;
   CHORUS_ASSIGN_OR_RETURN(std::vector<Handle> handles,
                           file.UploadArguments(session, std::move(arguments)));
@@ -124,27 +93,21 @@ absl::Status Measure(Session& session, const BenchFlags& flags, const ProgramFil
     CHORUS_RETURN_IF_ERROR(
         TimeExecutions(session, program, handles, std::min(flags.seconds, 0.25)).status());
     CHORUS_ASSIGN_OR_RETURN(Trace trace, client.Call(StopTrace()));
-    out.steps = Summarize(std::move(trace.spans));
+    out.profile.emplace(std::move(load), std::move(trace));
   }
   // The first of these fills the cache.
   CHORUS_RETURN_IF_ERROR(file.Load(session, /*use_cache=*/true).status());
   return TimeLoad(session, file, /*use_cache=*/true, out.cached_load_seconds).status();
 }
 
-void PrintJson(const Measurements& measured, bool profile) {
+void PrintJson(const Measurements& measured) {
   nlohmann::ordered_json report = {{"median_seconds", measured.times[measured.times.size() / 2]},
                                    {"min_seconds", measured.times.front()},
                                    {"executions", measured.times.size()},
                                    {"load_seconds", measured.load_seconds},
                                    {"cached_load_seconds", measured.cached_load_seconds},
                                    {"temp_bytes", measured.temp_bytes}};
-  if (profile) report["steps"] = nlohmann::ordered_json::array();
-  for (const StepTime& step : measured.steps) {
-    report["steps"].push_back({{"category", step.category},
-                               {"name", step.name},
-                               {"calls", step.calls},
-                               {"seconds", step.seconds}});
-  }
+  if (measured.profile) measured.profile->AddTo(report);
   absl::PrintF("%s\n", report.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
@@ -155,14 +118,7 @@ void PrintText(const Measurements& measured) {
   absl::PrintF("load       %.1f ms; %.1f ms from the cache\n", 1e3 * measured.load_seconds,
                1e3 * measured.cached_load_seconds);
   absl::PrintF("temporary  %d bytes per replica\n", measured.temp_bytes);
-  if (measured.steps.empty()) return;
-  double total = 0;
-  for (const StepTime& step : measured.steps) total += step.seconds;
-  absl::PrintF("\n%10s %6s %8s  %-10s %s\n", "us", "share", "calls", "kind", "step of replica 0");
-  for (const StepTime& step : measured.steps) {
-    absl::PrintF("%10.1f %5.1f%% %8.0f  %-10s %s\n", 1e6 * step.seconds, 100 * step.seconds / total,
-                 step.calls, step.category, step.name);
-  }
+  if (measured.profile) measured.profile->Print();
 }
 
 }  // namespace
@@ -180,7 +136,7 @@ absl::Status RunBench(const BenchFlags& flags) {
       Session::Run(flags.runtime, file.replicas, file.compiler, [&](Session& session) {
         return Measure(session, flags, file, std::move(arguments), measured);
       }));
-  flags.json ? PrintJson(measured, flags.profile) : PrintText(measured);
+  flags.json ? PrintJson(measured) : PrintText(measured);
   return absl::OkStatus();
 }
 

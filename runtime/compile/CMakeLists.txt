@@ -21,6 +21,7 @@ chorus_library(compile
           passes/rules.cc passes/sharding_text.cc passes/simplify.cc passes/split_reductions.cc
           passes/text_attributes.cc passes/tree_reductions.cc passes/widen_scatter_sums.cc
           steps/collective_steps.cc steps/control_steps.cc steps/data_steps.cc steps/step.cc
+          steps/step_work.cc
   HEADERS hlo_compiler.h
   PUBLIC chorus::device
   PRIVATE chorus::hlo chorus::host chorus::plan ${LLVM_LIBRARY_DIR}/libLLVM.so)

@@ -58,7 +58,7 @@ class HloCompiler final : public Compiler {
     if (target.executors.empty() || target.replica_count < 1) {
       return InvalidArgument("there is no device to compile for");
     }
-    CHORUS_ASSIGN_OR_RETURN(ReplicaProgram program, ReadProgram(text));
+    CHORUS_ASSIGN_OR_RETURN(ReplicaProgram program, ReadProgram(text, target.observer));
     int& replica_count = program.signature.replica_count;
     if (replica_count == 0)
       replica_count = ChooseReplicaCount(*program.module, target.replica_count);
@@ -67,7 +67,7 @@ class HloCompiler final : public Compiler {
                             MakeBackend(target, target.use_cache ? cache_ : KernelCache()));
     CHORUS_ASSIGN_OR_RETURN(
         const plan::Plan plan,
-        OptimizeAndPlan(*program.module, *backend, replica_count, options_, target.cancellation));
+        OptimizeAndPlan(*program.module, *backend, replica_count, options_, target.cancellation, target.observer));
     return LoadProgram(std::move(program.signature), plan, std::move(backend), target,
                        options_.poison_dead_buffers);
   }

@@ -10,6 +10,7 @@
 #include "chorus/runtime/compile/passes/passes.h"
 #include "chorus/runtime/compile/passes/patterns.h"
 #include "chorus/runtime/compile/passes/placement.h"
+#include "chorus/runtime/compile/phase.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/hlo/parser.h"
 #include "chorus/runtime/hlo/printer.h"
@@ -41,10 +42,12 @@ void RecordTripCounts(const hlo::Module& module) {
 
 }  // namespace
 
-absl::StatusOr<ReplicaProgram> ReadProgram(std::string_view text) {
+absl::StatusOr<ReplicaProgram> ReadProgram(std::string_view text, StepObserver* observer) {
   ReplicaProgram program;
+  std::optional<Phase> phase(std::in_place, observer, "parsing");
   CHORUS_ASSIGN_OR_RETURN(program.module, hlo::Parse(text));
   program.refusals = CheckAttributes(*program.module);
+  phase.emplace(observer, "flattening");
   CHORUS_RETURN_IF_ERROR(Flatten(*program.module));
   CHORUS_ASSIGN_OR_RETURN(program.signature, ExtractReplicaProgram(*program.module));
   return program;
@@ -52,7 +55,7 @@ absl::StatusOr<ReplicaProgram> ReadProgram(std::string_view text) {
 
 absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend, int replica_count,
                                            const HloCompilerOptions& options,
-                                           const Cancellation* cancellation) {
+                                           const Cancellation* cancellation, StepObserver* observer) {
   const Pass passes[] = {
       {"removing dynamic shapes", [&] { return RemoveDynamicShapes(module); }},
       Infallible("expansion", [&] { Expand(module, backend.has_factorizations()); }),
@@ -73,6 +76,7 @@ absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend
   };
   if (cancellation != nullptr) CHORUS_RETURN_IF_ERROR(cancellation->status());
   for (const Pass& pass : passes) {
+    const Phase phase(observer, pass.name);
     CHORUS_RETURN_IF_ERROR(pass.run());
     if (cancellation != nullptr) CHORUS_RETURN_IF_ERROR(cancellation->status());
     if (!options.poison_dead_buffers) continue;
@@ -81,6 +85,7 @@ absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend
     }
   }
 
+  const Phase phase(observer, "planning memory");
   plan::Options planning;
   planning.may_share = std::bind_front(&Backend::MayShare, &backend);
   planning.scratch_bytes = std::bind_front(&Backend::ScratchBytes, &backend);
@@ -98,7 +103,7 @@ absl::StatusOr<PlannedModule> PlanForHost(std::string_view text) {
   const std::unique_ptr<Backend> backend =
       MakeHostBackend({.threads = std::max(1, UsableCores() / std::max(replica_count, 1))});
   CHORUS_ASSIGN_OR_RETURN(plan::Plan plan,
-                          OptimizeAndPlan(*program.module, *backend, replica_count, {}, nullptr));
+                          OptimizeAndPlan(*program.module, *backend, replica_count, {}, nullptr, nullptr));
   return PlannedModule{std::move(program.module), std::move(plan)};
 }
 

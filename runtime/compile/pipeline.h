@@ -23,13 +23,13 @@ struct ReplicaProgram {
   /// For CheckSupport. A program with refusals can be described and planned, but not run.
   Refusals refusals;
 };
-absl::StatusOr<ReplicaProgram> ReadProgram(std::string_view text);
+absl::StatusOr<ReplicaProgram> ReadProgram(std::string_view text, StepObserver* observer = nullptr);
 
 /// Runs the passes on `module`, and plans it. `replica_count` is as in LowerCollectives, and
-/// `cancellation` may be null.
+/// `cancellation` and `observer` may be null.
 absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend, int replica_count,
                                            const HloCompilerOptions& options,
-                                           const Cancellation* cancellation);
+                                           const Cancellation* cancellation, StepObserver* observer);
 
 struct PlannedModule {
   std::unique_ptr<hlo::Module> module;

@@ -6,6 +6,8 @@
 #include "chorus/runtime/compile/constants.h"
 #include "chorus/runtime/compile/denormals.h"
 #include "chorus/runtime/compile/passes/patterns.h"
+#include "chorus/runtime/compile/phase.h"
+#include "chorus/runtime/compile/steps/step_work.h"
 #include "chorus/runtime/compile/steps/steps.h"
 #include "chorus/runtime/core/literal.h"
 #include "chorus/runtime/core/status.h"
@@ -46,7 +48,10 @@ class StepBuilder {
       if (plan::IsFree(*instruction)) continue;
       CHORUS_RETURN_IF_ERROR(CancellationOf(target_).status());
       CHORUS_ASSIGN_OR_RETURN(StepPtr step, Build(*instruction));
-      if (step != nullptr) steps.push_back(std::move(step));
+      if (step != nullptr) {
+        step->set_work(DescribeWork(*instruction));
+        steps.push_back(std::move(step));
+      }
       if (poison_ && !plan_.dead_after(*instruction).empty()) {
         steps.push_back(MakePoisonStep(plan_.dead_after(*instruction)));
       }
@@ -150,8 +155,11 @@ class Program final : public Executable {
                         ? signature_.replica_count
                         : std::max(target.replica_count, kMaxRuntimeReplicas);
     StepBuilder builder(plan, *backend_, target, max_replicas_, poison);
+    std::optional<Phase> phase(std::in_place, target.observer, "making steps");
     CHORUS_ASSIGN_OR_RETURN(steps_, builder.Build(*plan.module().entry()));
+    phase.emplace(target.observer, "generating code");
     CHORUS_RETURN_IF_ERROR(backend_->Finish(CancellationOf(target)));
+    phase.emplace(target.observer, "placing constants");
 
     const bool on_host = target.executors[0]->info().host_addressable;
     needs_ = builder.needs();

@@ -23,6 +23,8 @@ struct CompileTarget {
   bool use_cache = true;
   /// If set, it is polled throughout a compilation, which then ends with its status.
   const Cancellation* cancellation = nullptr;
+  /// If set, it hears of each phase of the compilation.
+  StepObserver* observer = nullptr;
 };
 
 /// Turns program text into an executable. Safe on any thread; its calls block.

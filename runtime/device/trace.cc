@@ -56,10 +56,13 @@ std::string Trace::ToJson() const {
   };
   int64_t arrow = 0;
   for (const TraceSpan& span : spans) {
-    add_at_start(span, {{"ph", "X"},
-                        {"cat", span.category},
-                        {"name", span.name},
-                        {"dur", Microseconds(span.end_ns - span.begin_ns)}});
+    Json event = {{"ph", "X"},
+                  {"cat", span.category},
+                  {"name", span.name},
+                  {"dur", Microseconds(span.end_ns - span.begin_ns)}};
+    if (const StepWork& work = span.work; !work.operation.empty())
+      event["args"] = {{"operation", work.operation}, {"shapes", work.shapes}, {"source", work.source}};
+    add_at_start(span, std::move(event));
     const auto request = requests.find(span.request);
     if (span.category != "job" || request == requests.end()) continue;
     ++arrow;

@@ -41,6 +41,7 @@ class TrackRecorder final : public StepObserver {
     Begin(category, name, 0);
   }
   void Begin(std::string_view category, std::string_view name, uint64_t request);
+  void Describe(const StepWork& work) override { open_.back().work = work; }
   void End() override;
 
  private:

@@ -19,6 +19,7 @@ absl::Status Step::RunObserved(const Frame& frame) const {
   StepObserver* observer = frame.context.observer;
   if (observer == nullptr) return Run(frame);
   observer->Begin(category_, name_);
+  observer->Describe(work_);
   absl::Status status = Run(frame);
   observer->End();
   return status;

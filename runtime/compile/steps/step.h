@@ -56,12 +56,14 @@ class Step {
   virtual bool capturable() const { return false; }
 
   const std::string& name() const { return name_; }
+  void set_work(StepWork work) { work_ = std::move(work); }
 
  private:
   std::string_view category_;
   std::string name_;
+  StepWork work_;
 };
-using StepPtr = std::unique_ptr<const Step>;
+using StepPtr = std::unique_ptr<Step>;
 using Steps = std::vector<StepPtr>;
 
 /// Runs `steps` in order, stopping at an error or on cancellation.
