@@ -145,11 +145,12 @@ class Loader final : public RuntimeActor {
         [self = address(), program, load = std::move(load), compiler = config_.compiler,
          executors = config_.executors, kernels = kernels_, unloader = unloader_,
          &thread = *compilation.thread, cancellation = compilation.cancellation,
-         tracer = config_.tracer, track = Cat("load ", program.id, " for replica ", config_.replica)] {
+         tracer = config_.tracer,
+         track = Cat("load ", program.id, " for replica ", config_.replica)] {
           TrackRecorder recorder(*tracer, track);
-          const CompileTarget target = {executors, load.replica_count, kernels.get(),
-                                        load.use_cache, cancellation.get(),
-                                        tracer->enabled() ? &recorder : nullptr};
+          const CompileTarget target = {
+              executors,      load.replica_count, kernels.get(),
+              load.use_cache, cancellation.get(), tracer->enabled() ? &recorder : nullptr};
           Outcome outcome = CancelledByShutdown();
           thread
               .RunInterruptibly(

@@ -64,7 +64,8 @@ absl::StatusOr<Deployment> OpenDevices(caf::actor_system& system, const RuntimeO
   const auto tracer = std::make_shared<Tracer>();
   const int64_t host_share = UsableMemoryBytes() / count;
   Deployment deployment;
-  LoaderConfig loader = {options.compiler, options.kernels, {}, executors, threads, tracer, share.ReplicaAt(0)};
+  LoaderConfig loader = {options.compiler, options.kernels,   {}, executors, threads,
+                         tracer,           share.ReplicaAt(0)};
   for (const std::shared_ptr<Executor>& executor : executors) {
     const ExecutorInfo& info = executor->info();
     const int replica = share.ReplicaAt(info.index);

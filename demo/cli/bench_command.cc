@@ -10,8 +10,8 @@
 #include "chorus/runtime/core/half.h"
 #include "chorus/runtime/core/status.h"
 #include "demo/cli/bench_client.h"
-#include "demo/cli/program_files.h"
 #include "demo/cli/profile.h"
+#include "demo/cli/program_files.h"
 
 namespace chorus::cli {
 namespace {

@@ -20,6 +20,7 @@ chorus_library(compile
           passes/position_reducers.cc passes/random_bits.cc passes/rewrite_reducers.cc
           passes/rules.cc passes/sharding_text.cc passes/simplify.cc passes/split_reductions.cc
           passes/text_attributes.cc passes/tree_reductions.cc passes/widen_scatter_sums.cc
+          passes/guarded_updates.cc passes/windows.cc
           steps/collective_steps.cc steps/control_steps.cc steps/data_steps.cc steps/step.cc
           steps/step_work.cc
   HEADERS hlo_compiler.h

@@ -65,9 +65,9 @@ class HloCompiler final : public Compiler {
     CHORUS_RETURN_IF_ERROR(CheckSupport(*program.module, target.kernels, program.refusals));
     CHORUS_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
                             MakeBackend(target, target.use_cache ? cache_ : KernelCache()));
-    CHORUS_ASSIGN_OR_RETURN(
-        const plan::Plan plan,
-        OptimizeAndPlan(*program.module, *backend, replica_count, options_, target.cancellation, target.observer));
+    CHORUS_ASSIGN_OR_RETURN(const plan::Plan plan,
+                            OptimizeAndPlan(*program.module, *backend, replica_count, options_,
+                                            target.cancellation, target.observer));
     return LoadProgram(std::move(program.signature), plan, std::move(backend), target,
                        options_.poison_dead_buffers);
   }

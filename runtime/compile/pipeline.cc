@@ -55,7 +55,8 @@ absl::StatusOr<ReplicaProgram> ReadProgram(std::string_view text, StepObserver* 
 
 absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend, int replica_count,
                                            const HloCompilerOptions& options,
-                                           const Cancellation* cancellation, StepObserver* observer) {
+                                           const Cancellation* cancellation,
+                                           StepObserver* observer) {
   const Pass passes[] = {
       {"removing dynamic shapes", [&] { return RemoveDynamicShapes(module); }},
       Infallible("expansion", [&] { Expand(module, backend.has_factorizations()); }),
@@ -102,8 +103,8 @@ absl::StatusOr<PlannedModule> PlanForHost(std::string_view text) {
   if (replica_count == 0) replica_count = ChooseReplicaCount(*program.module, 1);
   const std::unique_ptr<Backend> backend =
       MakeHostBackend({.threads = std::max(1, UsableCores() / std::max(replica_count, 1))});
-  CHORUS_ASSIGN_OR_RETURN(plan::Plan plan,
-                          OptimizeAndPlan(*program.module, *backend, replica_count, {}, nullptr, nullptr));
+  CHORUS_ASSIGN_OR_RETURN(plan::Plan plan, OptimizeAndPlan(*program.module, *backend, replica_count,
+                                                           {}, nullptr, nullptr));
   return PlannedModule{std::move(program.module), std::move(plan)};
 }
 

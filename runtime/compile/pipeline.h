@@ -29,7 +29,8 @@ absl::StatusOr<ReplicaProgram> ReadProgram(std::string_view text, StepObserver* 
 /// `cancellation` and `observer` may be null.
 absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend, int replica_count,
                                            const HloCompilerOptions& options,
-                                           const Cancellation* cancellation, StepObserver* observer);
+                                           const Cancellation* cancellation,
+                                           StepObserver* observer);
 
 struct PlannedModule {
   std::unique_ptr<hlo::Module> module;

@@ -61,7 +61,8 @@ std::string Trace::ToJson() const {
                   {"name", span.name},
                   {"dur", Microseconds(span.end_ns - span.begin_ns)}};
     if (const StepWork& work = span.work; !work.operation.empty())
-      event["args"] = {{"operation", work.operation}, {"shapes", work.shapes}, {"source", work.source}};
+      event["args"] = {
+          {"operation", work.operation}, {"shapes", work.shapes}, {"source", work.source}};
     add_at_start(span, std::move(event));
     const auto request = requests.find(span.request);
     if (span.category != "job" || request == requests.end()) continue;

@@ -16,15 +16,23 @@ int64_t FloorDivide(int64_t x, int64_t divisor) { return x / divisor - (x % divi
 
 bool Suits(const hlo::Instruction& convolution) {
   const hlo::Attributes& attributes = convolution.attributes();
-  return convolution.opcode() == kConvolution && IsFloat(convolution.shape().type()) &&
-         convolution.shape().type() <= ElementType::kF64 && convolution.shape().rank() <= 8 &&
-         attributes.convolution.feature_group_count * attributes.convolution.batch_group_count ==
-             1 &&
-         std::ranges::any_of(attributes.window,
-                             [](const WindowDim& w) { return w.base_dilation > 1; }) &&
-         std::ranges::all_of(attributes.window, [](const WindowDim& w) {
-           return w.stride == 1 && w.window_dilation == 1 && !w.reversed && w.base_dilation <= 16;
-         });
+  if (convolution.opcode() != kConvolution || !IsFloat(convolution.shape().type()) ||
+      convolution.shape().type() > ElementType::kF64 || convolution.shape().rank() > 8 ||
+      attributes.convolution.feature_group_count * attributes.convolution.batch_group_count > 1) {
+    return false;
+  }
+  bool has_holes = false;
+  for (size_t d = 0; d < attributes.window.size(); ++d) {
+    const WindowDim& w = attributes.window[d];
+    // Every phase is computed, also one that the result is too short to have.
+    const int64_t results = convolution.shape().dim(attributes.convolution.output_spatial[d]);
+    if (w.stride > 1 || w.window_dilation > 1 || w.reversed ||
+        w.base_dilation > std::max<int64_t>(results, 16)) {
+      return false;
+    }
+    has_holes |= w.base_dilation > 1;
+  }
+  return has_holes;
 }
 
 Dims Join(std::initializer_list<Dims> parts) {

@@ -94,21 +94,24 @@ void Unshare(hlo::Module& module) {
 }  // namespace
 
 absl::Status Flatten(hlo::Module& module) {
+  // The instructions of each computation that is done, with those of all that it calls.
   std::vector<double> sizes(module.computation_id_limit());
-  double total = 0;
-  for (const Computation* computation : module.PostOrder()) {
-    double& size = sizes[computation->id()];
-    for (const Op instruction : computation->instructions()) {
+  const auto size_of = [&](const Computation& computation) {
+    double size = 0;
+    for (const Op instruction : computation.instructions()) {
       size += 1;
       for (const Computation* callee : instruction->callees()) size += sizes[callee->id()];
     }
+    return size;
+  };
+  double total = 0;
+  for (Computation* computation : module.PostOrder()) {
+    const double size = size_of(*computation);
     total += size;
     if (size > kMaxInstructions || total > 4 * kMaxInstructions) {
       return ResourceExhausted("the program has more than ", static_cast<int>(kMaxInstructions),
                                " instructions once its calls are inlined");
     }
-  }
-  for (Computation* computation : module.PostOrder()) {
     // Users come first, so that each sees its operands as they were written.
     const Ops order = computation->PostOrder();
     for (auto it = order.rbegin(); it != order.rend(); ++it) Replace(*it, WithoutLayouts(*it));
@@ -119,8 +122,12 @@ absl::Status Flatten(hlo::Module& module) {
         instruction->mutable_attributes().other.clear();
       }
     }
+    const bool calls = std::ranges::count(order, kCall, &hlo::Instruction::opcode) > 0;
     ReplaceEach(*computation, Flattened);
     computation->RemoveDeadInstructions();
+    // Callees that share callees would otherwise double the instructions at each level.
+    if (calls && computation != module.entry()) MergeEqualInstructions(*computation);
+    sizes[computation->id()] = size_of(*computation);
   }
   Unshare(module);
   module.RemoveUnusedComputations();

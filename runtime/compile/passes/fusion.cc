@@ -28,6 +28,9 @@ constexpr double kHeavyFold = 32768, kEnoughShares = 8;
 constexpr double kCheapOperations = 4, kTrivialWork = 256, kTrivialCode = 12;
 // A slice may be stored if it is this many times smaller than its array, and saves this many reads.
 constexpr double kSmallPart = 8, kWorthAKernel = 4096;
+// A kernel keeps all that it reads alive, so it reads only a few temporary arrays of this size.
+constexpr int64_t kLargeBytes = 16 << 10;
+constexpr size_t kMaxHeld = 4;
 
 double Elements(const hlo::Dims& dims) {
   double count = 1;
@@ -70,8 +73,11 @@ struct Node {
   bool fusible = false;
   /// What computing one element again would take, and what it would read in all.
   double operations = 0, bytes_read = 0;
-  /// The first position at which the value is needed in memory.
-  int needed_at = kNever;
+  /// The large temporary arrays that a kernel would read for this value.
+  std::vector<const Instruction*> held;
+  /// The first positions at which the value is updated in place, and at which it is needed in
+  /// memory.
+  int updated_at = kNever, needed_at = kNever;
   /// By the position of the kernel's root.
   std::map<int, std::vector<Access>> accesses;
   Instruction* stored = nullptr;
@@ -83,7 +89,10 @@ class Fuser {
       : computation_(computation), options_(options), order_(computation.PostOrder()) {}
 
   void Run() {
-    for (size_t i = 0; i < order_.size(); ++i) Measure(*order_[i], static_cast<int>(i));
+    for (size_t i = 0; i < order_.size(); ++i) {
+      Measure(*order_[i], static_cast<int>(i));
+      LimitHeld(*order_[i]);
+    }
     Need(*computation_.root(), kNever - 1);
     for (auto it = order_.rbegin(); it != order_.rend(); ++it) Decide(**it);
     for (auto& [position, kernel] : kernels_) Build(kernel);
@@ -120,6 +129,10 @@ class Fuser {
     node.fusible = IsFusible(instruction) &&
                    !(options_.is_library_call && options_.is_library_call(instruction));
     if (!node.fusible) return;
+    if (IsUpdate(instruction)) {
+      int& updated_at = At(*instruction.operand(0)).updated_at;
+      updated_at = std::min(updated_at, position);
+    }
     const double count = std::max(Elements(ResultDims(instruction)), 1.0);
     node.operations =
         OperationCost(instruction) * (IsFold(instruction) ? Elements(FoldSizes(instruction)) : 1);
@@ -136,6 +149,40 @@ class Fuser {
           part_read * (comes_along ? At(operand).bytes_read
                                    : static_cast<double>(operand.shape().device_bytes()));
     }
+  }
+
+  // Stores the operands of an instruction that would join too many independent chains.
+  void LimitHeld(const Instruction& instruction) {
+    Node& node = At(instruction);
+    const auto hold_only = [&](const Instruction& x) {
+      const bool large = x.shape().device_bytes() >= kLargeBytes;
+      At(x).held.assign(large ? 1 : 0, &x);
+    };
+    if (!node.fusible) {
+      const bool computes = instruction.opcode() == kGetTupleElement
+                                ? instruction.operand(0)->opcode() != kParameter
+                                : !instruction.operands().empty();
+      if (computes) hold_only(instruction);
+      return;
+    }
+    // What has other users lives on anyway.
+    const auto gather = [&] {
+      node.held.clear();
+      for (const Instruction* operand : instruction.operands()) {
+        if (operand->uses().size() > 1) continue;
+        node.held.insert(node.held.end(), At(*operand).held.begin(), At(*operand).held.end());
+      }
+    };
+    gather();
+    if (node.held.size() <= kMaxHeld) return;
+    for (const Instruction* operand : instruction.operands()) {
+      int64_t bytes = 0;
+      for (const Instruction* array : At(*operand).held) bytes += array->shape().device_bytes();
+      if (bytes < 2 * operand->shape().device_bytes() || !operand->shape().is_array()) continue;
+      Need(*operand, node.position);
+      hold_only(*operand);
+    }
+    gather();
   }
 
   void Decide(Instruction& instruction) {
@@ -210,7 +257,19 @@ class Fuser {
            });
   }
 
+  // Whether a later kernel would read a few elements of an array after its update, which could
+  // then not be in place.
+  bool OutlivesUpdate(const Instruction& read) {
+    if (!IsSlice(read) && read.opcode() != kGather) return false;
+    const Instruction& array = *read.operand(0);
+    const auto& accesses = At(read).accesses;
+    return !accesses.empty() && accesses.rbegin()->first > At(array).updated_at &&
+           array.opcode() != kBroadcast &&
+           Elements(read.shape().dims()) * kSmallPart <= Elements(array.shape().dims());
+  }
+
   bool MayInline(const Instruction& instruction) {
+    if (OutlivesUpdate(instruction)) return false;
     Node& node = At(instruction);
     double evaluations = 0, copies = 0;
     for (auto& [position, accesses] : node.accesses) {
@@ -240,8 +299,11 @@ class Fuser {
   bool IsSideOutput(const Instruction& instruction) {
     Node& node = At(instruction);
     if (!options_.side_outputs || node.accesses.empty()) return false;
-    // It has been kept out of its only kernel on purpose.
-    if (IsSlice(instruction) && node.needed_at == kNever && node.accesses.size() == 1) return false;
+    // It has been kept out of its kernels on purpose.
+    if (OutlivesUpdate(instruction) ||
+        (IsSlice(instruction) && node.needed_at == kNever && node.accesses.size() == 1)) {
+      return false;
+    }
     auto& [position, accesses] = *node.accesses.begin();
     Kernel& kernel = kernels_[position];
     if (node.needed_at <= position || IsSubByte(instruction.shape().type()) ||

@@ -52,6 +52,8 @@ void WidenScatterSums(hlo::Module& module);
 
 /// Applies identities that change no value, and removes repeated and unused instructions.
 void Simplify(hlo::Module& module);
+/// Only removes those.
+void MergeEqualInstructions(hlo::Computation& computation);
 
 /// Unrolls short loops, and moves constants into the others and invariants out. True if it did.
 bool OptimizeLoops(hlo::Module& module);

@@ -85,6 +85,11 @@ const Instruction& SkipReshapes(const Instruction& instruction) {
   return *source;
 }
 
+bool IsUpdate(const Instruction& instruction) {
+  return instruction.opcode() == kDynamicUpdateSlice ||
+         (instruction.opcode() == kScatter && instruction.shape().is_array());
+}
+
 bool IsElementOf(const Instruction& instruction, const Instruction& tuple, int64_t index) {
   return instruction.opcode() == kGetTupleElement && instruction.operand(0) == &tuple &&
          instruction.tuple_index() == index;

@@ -19,6 +19,8 @@ bool IsSplatOf(const hlo::Instruction& instruction, double value);
 std::optional<std::vector<int64_t>> ConstantIntegers(const hlo::Instruction& instruction);
 /// What `instruction` is a chain of reshapes of, or itself.
 const hlo::Instruction& SkipReshapes(const hlo::Instruction& instruction);
+/// Whether `instruction` is its first operand, an array, with some elements changed.
+bool IsUpdate(const hlo::Instruction& instruction);
 /// Whether `instruction` takes element `index` of `tuple`.
 bool IsElementOf(const hlo::Instruction& instruction, const hlo::Instruction& tuple, int64_t index);
 /// Whether anything may read element `index` of the tuple that `instruction` gives.

@@ -6,6 +6,7 @@
 
 #include "chorus/runtime/compile/index/operand_map.h"
 #include "chorus/runtime/compile/passes/fusion.h"
+#include "chorus/runtime/compile/passes/guarded_updates.h"
 #include "chorus/runtime/compile/passes/patterns.h"
 #include "chorus/runtime/core/literal.h"
 
@@ -115,7 +116,26 @@ Op Box(Op x, const Dims& starts, const Dims& sizes) {
   return x->parent()->Add(kSlice, Shape(x->shape().type(), sizes), {x}, std::move(attributes));
 }
 
+// Whether `array` has just been updated with a `part` at `starts`.
+bool WasUpdatedAt(Op array, const Shape& part, std::span<const Op> starts) {
+  return array->opcode() == kDynamicUpdateSlice && array->operand(1)->shape() == part &&
+         std::ranges::equal(std::span(array->operands()).subspan(2), starts);
+}
+
+Op SimplifyDynamicUpdate(Op update) {
+  const Op x = update->operand(0), part = update->operand(1);
+  if (IsEmpty(part)) return x;
+  if (part->shape() == update->shape()) return part;
+  const Ops starts(update->operands().begin() + 2, update->operands().end());
+  return WasUpdatedAt(x, part->shape(), starts) && x->uses().size() == 1
+             ? DynamicUpdate(x->operand(0), part, starts)
+             : nullptr;
+}
+
 Op SimplifyDynamicSlice(Op slice) {
+  if (WasUpdatedAt(slice->operand(0), slice->shape(), std::span(slice->operands()).subspan(1))) {
+    return slice->operand(0)->operand(1);
+  }
   const Shape& whole = slice->operand(0)->shape();
   Dims starts;
   for (int d = 0; d < whole.rank(); ++d) {
@@ -209,6 +229,9 @@ Op SimplifyArithmetic(Op instruction) {
   if (opcode == kSelect && SplatConstant(*x) != nullptr) {
     return instruction->operand(IsSplatOf(*x, 0) ? 2 : 1);
   }
+  if (const Op updates = opcode == kSelect ? SelectWhereUpdated(instruction) : nullptr) {
+    return updates;
+  }
   // Only a power of two has an exact reciprocal.
   if (opcode == kDivide && (type == ElementType::kF32 || type == ElementType::kF64)) {
     const double divisor = SplatConstant(*y) != nullptr ? SplatConstant(*y)->AsDouble() : 0;
@@ -250,8 +273,7 @@ Op ApplyRules(Op instruction) {
     case kDynamicSlice:
       return SimplifyDynamicSlice(instruction);
     case kDynamicUpdateSlice:
-      if (IsEmpty(instruction->operand(1))) return x;
-      return instruction->operand(1)->shape() == shape ? instruction->operand(1) : nullptr;
+      return SimplifyDynamicUpdate(instruction);
     case kConcatenate:
       return SimplifyConcatenate(instruction);
     case kScatter:

@@ -41,7 +41,8 @@ bool Equivalent(const hlo::Instruction& a, const hlo::Instruction& b) {
 // Applies the rules to each instruction after its operands, and to what the rules add.
 class Simplifier {
  public:
-  explicit Simplifier(hlo::Computation& computation) : computation_(computation) {}
+  Simplifier(hlo::Computation& computation, bool applies_rules)
+      : computation_(computation), applies_rules_(applies_rules) {}
 
   bool Run() {
     for (const Op instruction : computation_.PostOrder()) {
@@ -55,7 +56,7 @@ class Simplifier {
   void Visit(Op instruction) {
     if (instruction->uses().empty() && !instruction->is_root()) return;
     const int first_new = computation_.parent()->instruction_id_limit();
-    if (const Op simpler = ApplyRules(instruction)) {
+    if (const Op simpler = applies_rules_ ? ApplyRules(instruction) : nullptr) {
       changed_ = true;
       if (simpler->id() >= first_new) simpler->set_name(instruction->name());
       Replace(instruction, simpler);
@@ -85,15 +86,18 @@ class Simplifier {
   }
 
   hlo::Computation& computation_;
+  const bool applies_rules_;
   std::unordered_map<size_t, Ops> seen_;
   bool changed_ = false;
 };
 
 }  // namespace
 
+void MergeEqualInstructions(hlo::Computation& computation) { Simplifier(computation, false).Run(); }
+
 void Simplify(hlo::Module& module) {
   for (hlo::Computation* computation : GlobalComputations(module)) {
-    for (int round = 0; round < kMaxRounds && Simplifier(*computation).Run(); ++round) {
+    for (int round = 0; round < kMaxRounds && Simplifier(*computation, true).Run(); ++round) {
     }
   }
   module.RemoveUnusedComputations();

@@ -8,6 +8,7 @@
 #include "chorus/runtime/compile/passes/build.h"
 #include "chorus/runtime/compile/passes/passes.h"
 #include "chorus/runtime/compile/passes/patterns.h"
+#include "chorus/runtime/compile/passes/windows.h"
 
 namespace chorus::compile {
 namespace {
@@ -22,32 +23,6 @@ constexpr ElementType kS32 = ElementType::kS32, kS64 = ElementType::kS64, kF32 =
 constexpr int64_t kMaxF32Terms = 256, kMaxF64Terms = 4096;
 // Sorting one window's position costs about as much as widening this many elements.
 constexpr int64_t kElementsPerSortedWindow = 64;
-
-// The places in a table that a scatter writes.
-struct Windows {
-  Op Read(Op table) const {
-    return table->parent()->Add(kGather, Shape(table->shape().type(), update_dims),
-                                {table, indices}, {.slice_sizes = sizes, .indexing = dims});
-  }
-  Op Add(Op table, Op updates) const {
-    hlo::Module& module = *table->parent()->parent();
-    return Scatter(table, updates, Reducer(module, kAdd, table->shape().type()));
-  }
-  Op Write(Op table, Op updates) const {
-    hlo::Computation& second = *table->parent()->parent()->AddComputation("second");
-    second.AddParameter(Shape(table->shape().type()));
-    second.set_root(second.AddParameter(Shape(table->shape().type())));
-    return Scatter(table, updates, &second);
-  }
-  Op Scatter(Op table, Op updates, hlo::Computation* combiner) const {
-    return table->parent()->Add(kScatter, table->shape(), {table, indices, updates},
-                                {.indexing = dims}, {combiner});
-  }
-
-  Op indices;
-  hlo::IndexingDims dims;
-  Dims sizes, update_dims;
-};
 
 // No type is wider than f64. So each update is cut in two at a bit that depends on its bin, where
 // the high parts add up exactly and the low parts are too small for their errors to matter.
@@ -195,8 +170,7 @@ Op Widened(Op scatter) {
   }
   const Op table = scatter->operand(0);
   const Op updates = subtracts ? Unary(kNegate, scatter->operand(2)) : scatter->operand(2);
-  const Windows windows = {scatter->operand(1), scatter->attributes().indexing,
-                           IndexedWindowSizes(*scatter), updates->shape().dims()};
+  const Windows windows = Windows::Of(*scatter);
   const int64_t elements = updates->shape().element_count();
   if (elements == 0) return scatter;
   const bool may_straddle = std::ranges::any_of(windows.dims.index_map, [&](int64_t d) {

@@ -23,7 +23,8 @@ double Flops(const Instruction& x) {
   return results * static_cast<double>(Product(FoldSizes(x))) * (x.callees().empty() ? 2 : 1);
 }
 
-// The bytes of `array` that are touched, which are fewer than all if its users take or update parts.
+// The bytes of `array` that are touched, which are fewer than all if its users take or update
+// parts.
 int64_t TouchedBytes(const Instruction& array) {
   int64_t bytes = 0;
   for (const auto& [user, operand] : array.uses()) {
