@@ -25,6 +25,8 @@ class Backend {
   /// Rewrites the simplified module before fusion. It is static and row-major, with no calls.
   virtual absl::Status Lower(hlo::Module& module) = 0;
   virtual FusionOptions fusion_options() const = 0;
+  /// Rewrites the fused module.
+  virtual void Refine(hlo::Module& /*module*/) {}
 
   /// As in plan::Options.
   virtual bool MayShare(const hlo::Instruction& user, const hlo::LeafAlias& pair) = 0;

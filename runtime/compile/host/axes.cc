@@ -24,6 +24,12 @@ void MergeNeighbours(Axes& axes) {
   axes = merged.empty() ? Axes(1) : merged;
 }
 
+int64_t SingleStride(Axes axes, int64_t Axis::* stride) {
+  for (Axis& axis : axes) axis = {axis.size, axis.*stride};
+  MergeNeighbours(axes);
+  return axes.size() == 1 ? axes[0].a : 0;
+}
+
 int64_t OffsetOf(std::span<const Axis> axes, int64_t Axis::* stride, int64_t position) {
   int64_t offset = 0;
   for (size_t d = axes.size(); d-- > 1; position /= axes[d].size) {

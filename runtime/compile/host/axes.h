@@ -15,7 +15,11 @@ struct Axis {
 /// Outermost first.
 using Axes = std::vector<Axis>;
 
+constexpr int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
 int64_t Size(const Axes& axes);
+/// The stride in one array, if the axes move through that as a single axis would, and otherwise 0.
+int64_t SingleStride(Axes axes, int64_t Axis::* stride);
 /// Leaves the fewest axes, but at least one, that give the same offsets.
 void MergeNeighbours(Axes& axes);
 /// The offset, in the array whose stride is given, of a row-major position.

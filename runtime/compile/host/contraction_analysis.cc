@@ -18,8 +18,23 @@ bool Uses(const Index& index, const Atom* variable) {
 
 }  // namespace
 
+int LargerOperand(const hlo::Instruction& product) {
+  return product.operand(0)->shape().element_count() > product.operand(1)->shape().element_count()
+             ? 0
+             : 1;
+}
+
+bool IsStridedRead(const hlo::Instruction& instruction) {
+  return IsView(instruction) ||
+         (instruction.opcode() == hlo::Opcode::kDynamicSlice &&
+          std::ranges::all_of(std::span(instruction.operands()).subspan(1), [](const auto* start) {
+            return start->shape().type() == ElementType::kS32;
+          }));
+}
+
 ContractionLoops::ContractionLoops(AtomPool& atoms, const hlo::Instruction& product,
-                                   const hlo::Instruction* transpose)
+                                   const hlo::Instruction* transpose,
+                                   std::optional<int> column_operand)
     : atoms_(atoms), product_(product) {
   const hlo::ConvolutionDims& convolution = product.attributes().convolution;
   const int64_t groups = convolution.feature_group_count * convolution.batch_group_count;
@@ -47,6 +62,7 @@ ContractionLoops::ContractionLoops(AtomPool& atoms, const hlo::Instruction& prod
     const bool left = Uses(indices_[0], term.atom), right = Uses(indices_[1], term.atom);
     if (left != right) column_operand_ = left ? 0 : 1;
   }
+  column_operand_ = column_operand.value_or(column_operand_);
   for (const Affine::Term& term : terms) {
     const bool in_b = Uses(indices_[column_operand_], term.atom);
     const bool in_a = Uses(indices_[1 - column_operand_], term.atom);
@@ -57,15 +73,49 @@ ContractionLoops::ContractionLoops(AtomPool& atoms, const hlo::Instruction& prod
   }
 }
 
-ContractionLoops::Source ContractionLoops::SourceOf(int operand) const {
+Affine ContractionLoops::At(Affine x, const Position& position) const {
+  const auto assign = [&](const std::vector<const Atom*>& variables, const Affine& flat) {
+    hlo::Dims sizes;
+    for (const Atom* variable : variables) sizes.push_back(variable->max + 1);
+    const Index values = atoms_.Delinearize(flat, sizes);
+    for (size_t d = 0; d < sizes.size(); ++d) x = atoms_.Substitute(x, variables[d], values[d]);
+  };
+  assign(variables_.batch, position.batch);
+  assign(variables_.rows, position.row);
+  assign(variables_.columns, position.column);
+  assign(variables_.depth, position.depth);
+  return x;
+}
+
+Index ContractionLoops::IndexAt(int operand, const Position& position) const {
+  Index index = indices_[operand];
+  for (Affine& x : index) x = At(x, position);
+  return index;
+}
+
+ContractionLoops::Source ContractionLoops::Follow(int operand, bool through_arithmetic) const {
   const hlo::Instruction* array = product_.operand(operand);
   Index index = indices_[operand];
   Source source{array, atoms_.Linearize(index, array->shape().dims())};
-  for (int views = 0; views < kMaxViews && IsView(*array); ++views) {
-    index = MapOperand(atoms_, *array, 0, index).index;
-    array = array->operand(0);
+  std::vector<Start> starts;
+  for (int steps = 0; steps < kMaxViews; ++steps) {
+    if (IsStridedRead(*array)) {
+      Index first;
+      for (int d = 0; d + 1 < array->operand_count(); ++d) {
+        const int64_t limit = array->operand(0)->shape().dim(d) - array->shape().dim(d);
+        first.push_back(atoms_.Variable(0, limit));
+        if (limit > 0) starts.push_back({array->operand(d + 1), first[d].terms()[0].atom});
+      }
+      index = MapOperand(atoms_, *array, 0, index, first).index;
+      array = array->operand(0);
+    } else if (through_arithmetic && hlo::IsElementwise(array->opcode())) {
+      const bool second = array->operand(0)->opcode() == hlo::Opcode::kBroadcast;
+      array = second ? array->operands().back() : array->operand(0);
+    } else {
+      break;
+    }
     const Affine offset = atoms_.Linearize(index, array->shape().dims());
-    if (IsLinear(offset)) source = {array, offset};
+    if (IsLinear(offset)) source = {array, offset, starts};
   }
   return source;
 }
@@ -84,7 +134,8 @@ Contraction ContractionLoops::Describe(const Affine& a, const Affine& b) const {
           axes(variables_.depth),
           a.constant(),
           b.constant(),
-          HostByteWidth(product_.shape().type())};
+          HostByteWidth(product_.shape().type()),
+ !variables_.depth.empty() && b.FactorOf(variables_.depth.back()) == 1};
 }
 
 }  // namespace chorus::compile

@@ -2,15 +2,14 @@
 
 #include <algorithm>
 #include <unordered_map>
-#include <unordered_set>
+#include <cstdlib>
 
-#include "chorus/runtime/compile/host/contraction_analysis.h"
-#include "chorus/runtime/compile/host/kernel_emitter.h"
 #include "chorus/runtime/compile/host/narrow_gemm.h"
-#include "chorus/runtime/compile/host/padding_repair.h"
-#include "chorus/runtime/compile/ir/arithmetic.h"
-#include "chorus/runtime/compile/ir/emitter.h"
+#include "chorus/runtime/compile/host/outlined_contraction.h"
+#include "chorus/runtime/compile/host/skinny_gemm.h"
+#include "chorus/runtime/compile/host/winograd.h"
 #include "chorus/runtime/compile/passes/build.h"
+#include "chorus/runtime/compile/passes/fusion.h"
 #include "chorus/runtime/compile/passes/patterns.h"
 
 namespace chorus::compile {
@@ -21,7 +20,10 @@ using enum hlo::Opcode;
 
 // Smaller products are faster as generated loops, which also fuse.
 constexpr int64_t kMinProducts = 2048;
-constexpr size_t kMaxProducerSize = 12, kMaxArrays = 32;
+inline int64_t Knob(const char* n, int64_t v) { const char* s = getenv(n); return s ? atol(s) : v; }
+// Fewer weights do not repay a kernel of their own, or with several rows, one beside Gemm's tiles.
+const int64_t kMinSkinnyWeights = Knob("MS", 16 << 10), kMinUncachedWeights = Knob("MU",128 << 10);
+constexpr size_t kMaxProducerSize = 16;
 
 // Sums of these are exact in floating point, where they are faster.
 bool MultipliesBytes(const Instruction& product) {
@@ -42,14 +44,83 @@ bool NeedsDouble(const Instruction& product) {
   return Product(FoldSizes(product)) > (int64_t{1} << (24 - bits));
 }
 
-bool SuitsGemm(const Instruction& product, const Processor& processor) {
+bool IsFloatProduct(const Instruction& product) {
   if ((product.opcode() != kDot && product.opcode() != kConvolution) ||
       product.shape().element_count() == 0 || product.operand(0)->shape().element_count() == 0 ||
       product.operand(1)->shape().element_count() == 0) {
     return false;
   }
   const ElementType type = product.shape().type();
-  if (!(IsFloat(type) && type <= ElementType::kF64) && !MultipliesBytes(product)) return false;
+  return (IsFloat(type) && type <= ElementType::kF64) || MultipliesBytes(product);
+}
+
+// The cheap instructions that compute an operand, which its product's generated code can repeat.
+class Producer {
+ public:
+  explicit Producer(Op operand) : bytes(Gather(operand)) {}
+
+  bool Contains(const Instruction* x) const { return std::ranges::count(members, x) > 0; }
+  bool Converts() const { return std::ranges::count(members, kConvert, &Instruction::opcode) > 0; }
+
+  Ops members;
+  /// What they read.
+  double bytes;
+
+ private:
+  double Gather(Op x) {
+    const auto own = static_cast<double>(x->shape().device_bytes());
+    const hlo::Opcode opcode = x->opcode();
+    const bool is_read = IsStridedRead(*x);
+    const bool is_cheap = opcode == kConvert || opcode == kMultiply || opcode == kAdd ||
+                          opcode == kSubtract || opcode == kAnd || opcode == kShiftLeft ||
+                          opcode == kShiftRightLogical || opcode == kShiftRightArithmetic;
+    if (members.size() >= kMaxProducerSize || !(is_read || is_cheap)) return own;
+    const size_t before = members.size();
+    members.push_back(x);
+    if (is_read) {
+      const double part = own / static_cast<double>(x->operand(0)->shape().device_bytes());
+      return Gather(x->operand(0)) * std::min(part, 1.0);
+    }
+    double read = 0;
+    for (const Op operand : x->operands()) read += Gather(operand);
+    // What others use as well is stored anyway, unless it is as much smaller to read for them.
+    if (x->uses().size() <= 1 || read < own * 3 / 4) return read;
+    members.resize(before);
+    return own;
+  }
+};
+
+bool SuitsSkinny(Op product) {
+  if (product->opcode() != kDot || product->attributes().is_repeated) return false;
+  const int b = LargerOperand(*product);
+  const int64_t weights = product->operand(b)->shape().element_count();
+  if (weights < kMinSkinnyWeights) return false;
+  AtomPool atoms;
+  const ContractionLoops loops(atoms, *product, nullptr, b);
+  const Contraction shape = loops.Describe(loops.SourceOf(1 - b).offset, loops.StorageOf(b).offset);
+  const int64_t rows = Size(shape.rows), depth = Size(shape.depth);
+  if (rows > SkinnyGemm::kMaxRows || depth < SkinnyGemm::kMinDepth ||
+      depth > SkinnyGemm::kMaxDepth || Size(shape.columns) < SkinnyGemm::kMinColumns ||
+      !(shape.b_along_depth || shape.columns.back().b == 1)) {
+    return false;
+  }
+  const Producer producer(product->operand(b));
+  if (rows > 1) {
+    const bool is_narrow = producer.bytes < 3 * static_cast<double>(weights);
+    return is_narrow || (shape.b_along_depth ? shape.depth.back().a == 1
+                                                  : weights >= kMinUncachedWeights);
+  }
+  // A generated loop would compute a matrix where it is used, and never store it.
+  const auto is_stored = [&](Op x) {
+    return producer.Contains(x) || x->shape().element_count() < weights / 4 || !IsFusible(*x) ||
+           IsUpdate(*x) || x->uses().size() > 1;
+  };
+  return is_stored(product->operand(b)) && std::ranges::all_of(producer.members, [&](Op x) {
+           return std::ranges::all_of(x->operands(), is_stored);
+         });
+}
+
+bool SuitsGemm(const Instruction& product, const Processor& processor) {
   AtomPool atoms;
   const ContractionLoops loops(atoms, product, nullptr);
   Contraction shape = loops.Describe(loops.SourceOf(1 - loops.column_operand()).offset, 0);
@@ -61,15 +132,52 @@ bool SuitsGemm(const Instruction& product, const Processor& processor) {
   return rows > 1 && columns > 1 && depth > 2 && rows * columns > kMinProducts / depth;
 }
 
-// The product in f32 or f64, and with any padding applied beforehand. If that adds zeros to floats,
-// the attribute `padding` says where they are.
-Op Canonical(Op product) {
-  const ElementType type = NeedsDouble(*product) ? ElementType::kF64 : ElementType::kF32;
+// Empty if the product is left to a generated loop.
+std::string_view ChooseRoutine(Op product, const Processor& processor) {
+  if (!IsFloatProduct(*product)) return {};
+  if (SuitsSkinny(product)) return kSkinny;
+  if (!NeedsDouble(*product) && !MultipliesBytes(*product) && Winograd::Suits(*product, processor))
+    return kWinograd;
+  return SuitsGemm(*product, processor) ? kGemm : std::string_view();
+}
+
+ElementType SumType(const Instruction& product) {
+  return NeedsDouble(product) ? ElementType::kF64 : ElementType::kF32;
+}
+
+// The transpose that the product's routine can apply as it stores, or null.
+Op TransposeOf(Op product, std::string_view routine) {
+  // The blocks of a product depend on the strides that it gets from its neighbours.
+  if (routine == kWinograd || product->attributes().is_repeated || product->is_root() ||
+      product->uses().size() != 1 || product->shape().type() != SumType(*product)) {
+    return nullptr;
+  }
+  return product->uses()[0].user->opcode() == kTranspose ? product->uses()[0].user : nullptr;
+}
+
+// Whether the operands may stay in bf16.
+bool TakesPairs(Op product, std::string_view routine, const Processor& processor) {
+  const auto is_bf16 = [](Op x) { return x->shape().type() == ElementType::kBF16; };
+  if (!processor.multiplies_pairs || product->opcode() != kDot || NeedsDouble(*product) ||
+      product->attributes().is_repeated || !std::ranges::all_of(product->operands(), is_bf16)) {
+    return false;
+  }
+  if (routine == kSkinny) return true;
+  AtomPool atoms;
+  const ContractionLoops loops(atoms, *product, TransposeOf(product, routine));
+  return IsStoredInPairs(loops, loops.SourceOf(1 - loops.column_operand()));
+}
+
+// The product with sums in f32 or f64, and for Gemm with any padding applied beforehand. If that adds
+// zeros to floats, the attribute `padding` says where they are.
+Op Canonical(Op product, std::string_view routine, const Processor& processor) {
+  const ElementType type =
+      TakesPairs(product, routine, processor) ? ElementType::kBF16 : SumType(*product);
   hlo::Computation& computation = *product->parent();
   const Op result = computation.AddClone(
       *product, {ConvertTo(product->operand(0), type), ConvertTo(product->operand(1), type)});
-  result->set_shape(product->shape().WithType(type));
-  if (product->opcode() == kDot) return result;
+  result->set_shape(product->shape().WithType(SumType(*product)));
+  if (product->opcode() == kDot || routine == kWinograd) return result;
 
   hlo::Attributes& attributes = result->mutable_attributes();
   std::vector<hlo::PaddingDim> padding(result->shape().rank());
@@ -86,227 +194,82 @@ Op Canonical(Op product) {
   return result;
 }
 
-// Gathers the cheap instructions that compute `x`, and returns the bytes that they read.
-int64_t GatherProducers(Op x, std::unordered_set<const Instruction*>& inside) {
-  const bool is_free =
-      IsView(*x) || x->opcode() == kConvert || (x->opcode() == kConstant && x->shape().rank() == 0);
-  const bool is_cheap = x->uses().size() == 1 && (x->opcode() == kMultiply || x->opcode() == kAdd ||
-                                                  x->opcode() == kSubtract);
-  if (inside.size() >= kMaxProducerSize || !(is_free || is_cheap)) return x->shape().device_bytes();
-  inside.insert(x);
-  int64_t bytes = 0;
-  for (const Op operand : x->operands()) bytes += GatherProducers(operand, inside);
-  return bytes;
+// The instructions that come into the fusion with an operand.
+Ops Absorbed(Op product, std::string_view routine, const ContractionLoops& loops, int operand) {
+  if (routine == kWinograd || product->attributes().is_repeated) return {};
+  const Op x = product->operand(operand);
+  const Instruction* source = loops.SourceOf(operand).array;
+  if (operand == loops.column_operand() && product->opcode() == kDot) {
+    Producer producer(x);
+    const bool is_compressed = producer.Contains(source) && producer.Converts() &&
+                               producer.bytes < 0.75 * static_cast<double>(x->shape().device_bytes());
+    if (routine == kSkinny || is_compressed) return std::move(producer.members);
+  }
+  Ops views;
+  for (Op view = x; view != source; view = view->operand(0)) views.push_back(view);
+  return views;
 }
 
-Op CloneInto(hlo::Computation& fused, Op x, const std::unordered_set<const Instruction*>& inside,
+Op CloneInto(hlo::Computation& fused, Op x, const Ops& inside, std::unordered_map<Op, Op>& clones,
              Ops& inputs) {
-  if (!inside.contains(x)) {
+  if (const auto found = clones.find(x); found != clones.end()) return found->second;
+  if (std::ranges::count(inside, x) == 0) {
     inputs.push_back(x);
-    return fused.AddParameter(x->shape());
+    return clones[x] = fused.AddParameter(x->shape());
   }
   Ops operands;
-  for (const Op operand : x->operands())
-    operands.push_back(CloneInto(fused, operand, inside, inputs));
-  return fused.AddClone(*x, operands);
+  for (const Op operand : x->operands()) {
+    // A step reads the starts of a dynamic slice from memory.
+    const bool is_start = x->opcode() == kDynamicSlice && !operands.empty();
+    std::unordered_map<Op, Op> none;
+    operands.push_back(is_start ? CloneInto(fused, operand, {}, none, inputs)
+                                : CloneInto(fused, operand, inside, clones, inputs));
+  }
+  return clones[x] = fused.AddClone(*x, operands);
 }
 
-void Outline(Op product) {
-  const Op user =
-      product->uses().size() == 1 && !product->is_root() ? product->uses()[0].user : nullptr;
-  // The blocks of a product depend on the strides that it gets from its neighbours.
-  const bool is_alone = product->attributes().is_repeated;
-  const Op transpose =
-      !is_alone && user != nullptr && user->opcode() == kTranspose ? user : nullptr;
+void Outline(Op product, std::string_view routine) {
+  const Op transpose = TransposeOf(product, routine);
   AtomPool atoms;
-  const ContractionLoops loops(atoms, *product, transpose);
+  const ContractionLoops loops(
+      atoms, *product, transpose,
+      routine == kSkinny ? std::optional(LargerOperand(*product)) : std::nullopt);
   hlo::Computation& fused =
       *product->parent()->parent()->AddComputation("fused_" + product->name());
   Ops inputs, operands;
   for (int i = 0; i < 2; ++i) {
-    std::unordered_set<const Instruction*> inside;
-    const Instruction* source = is_alone ? product->operand(i) : loops.SourceOf(i).array;
-    const bool compressed =
-        !is_alone && i == loops.column_operand() && product->opcode() == kDot &&
-        GatherProducers(product->operand(i), inside) < source->shape().device_bytes() * 3 / 4 &&
-        inside.contains(source) &&
-        std::ranges::any_of(inside, [](auto* x) { return x->opcode() == kConvert; });
-    if (!compressed) {
-      inside.clear();
-      for (Op view = product->operand(i); view != source; view = view->operand(0))
-        inside.insert(view);
-    }
-    operands.push_back(CloneInto(fused, product->operand(i), inside, inputs));
+    std::unordered_map<Op, Op> clones;
+    operands.push_back(
+        CloneInto(fused, product->operand(i), Absorbed(product, routine, loops, i), clones, inputs));
   }
   fused.set_root(fused.AddClone(*product, operands));
   if (transpose != nullptr) fused.set_root(fused.AddClone(*transpose, {fused.root()}));
-  const Op fusion = product->parent()->Add(kFusion, fused.root()->shape(), inputs,
-                                           {.fusion_kind = hlo::FusionKind::kCustom}, {&fused});
+  hlo::Attributes attributes = {.fusion_kind = hlo::FusionKind::kCustom};
+  attributes.target = routine;
+  const Op fusion =
+      product->parent()->Add(kFusion, fused.root()->shape(), inputs, std::move(attributes), {&fused});
   fusion->set_name(product->name());
   Replace(transpose != nullptr ? transpose : product, fusion);
+  // Its uses would make its operands seem shared.
+  if (transpose != nullptr) fusion->parent()->Remove(product);
 }
-
-// A fusion that Outline made.
-struct Outlined {
-  explicit Outlined(const Instruction& fusion)
-      : root(*fusion.callee()->root()),
-        product(root.opcode() == kTranspose ? *root.operand(0) : root),
-        loops(atoms, product, &root == &product ? nullptr : &root),
-        a(loops.SourceOf(1 - loops.column_operand())),
-        b(loops.SourceOf(loops.column_operand())) {}
-
-  bool produces_b() const { return b.array->opcode() != kParameter; }
-  std::optional<PaddingRepair> Repair() const {
-    if (product.attributes().padding.empty()) return std::nullopt;
-    const bool input_is_a = loops.column_operand() == 1;
-    return PaddingRepair(loops.Describe(a.offset, b.offset), input_is_a,
-                         product.operand(0)->shape(), product.attributes().padding,
-                         (input_is_a ? b : a).array->shape().element_count());
-  }
-  // Gives `use` whichever of Gemm and NarrowGemm is faster.
-  template <class Use>
-  auto Plan(const Processor& processor, int threads, const Use& use) const {
-    const Contraction shape = loops.Describe(a.offset, b.offset);
-    if (!produces_b() && NarrowGemm::Suits(shape, processor))
-      return use(NarrowGemm(shape, processor, threads));
-    return use(Gemm(shape, processor, threads, produces_b()));
-  }
-
-  AtomPool atoms;
-  const Instruction &root, &product;
-  ContractionLoops loops;
-  ContractionLoops::Source a, b;
-};
-
-void DefineProducer(Builder& builder, const std::string& name, const Instruction& fusion,
-                    int lanes) {
-  const Type parameters[] = {kPointer, kInt64, kInt64, kInt64, kInt64, kInt64, kPointer};
-  builder.Function(name, {}, parameters, [&](const Values& arguments) {
-    Emitter emitter(builder, LoadPointers(arguments[0], fusion.operand_count()));
-    Addressing& addressing = emitter.addressing();
-    AtomPool& atoms = addressing.atoms();
-    const Outlined outlined(fusion);
-    const ContractionLoops loops(atoms, outlined.product,
-                                 &outlined.root == &outlined.product ? nullptr : &outlined.root);
-    const Contraction shape = loops.Describe(0, 0);
-    const Instruction& b = *outlined.product.operand(loops.column_operand());
-    const Value zero = builder.Int(kInt64, 0), vectors = arguments[5];
-    const auto none = [](auto body) {
-      return [body](Value i, const Values&) { return body(i), Values(); };
-    };
-
-    builder.Loop(builder.scope(), zero, arguments[3], {}, none([&](Value k) {
-                   builder.Loop(
-                       builder.scope(), zero, vectors, {}, none([&](Value v) {
-                         const int64_t columns = Size(shape.columns);
-                         Place place = addressing.BindLanes(
-                             addressing.Bind(arguments[4] + v, 0, (columns - 1) / lanes), lanes,
-                             columns);
-                         const Affine column = place.index[0];
-                         place.index = loops.index(loops.column_operand());
-                         const auto assign = [&](const std::vector<const Atom*>& variables,
-                                                 const Affine& position) {
-                           hlo::Dims sizes;
-                           for (const Atom* variable : variables)
-                             sizes.push_back(variable->max + 1);
-                           const Index values = atoms.Delinearize(position, sizes);
-                           for (size_t d = 0; d < sizes.size(); ++d) {
-                             for (Affine& x : place.index)
-                               x = atoms.Substitute(x, variables[d], values[d]);
-                           }
-                         };
-                         assign(loops.variables().batch,
-                                addressing.Bind(arguments[1], 0, Size(shape.batch) - 1));
-                         assign(loops.variables().depth,
-                                addressing.Bind(arguments[2] + k, 0, Size(shape.depth) - 1));
-                         assign(loops.variables().columns, column);
-                         Value value = builder.Splat(emitter.Evaluate(b, place), lanes);
-                         if (place.mask) value = Select(place.mask, value, 0);
-                         Store(Advance(arguments[6], value.type, (k * vectors + v) * lanes), value);
-                       }));
-                 }));
-    return Value();
-  });
-}
-
-template <class Product>
-class ContractionStep final : public Step {
- public:
-  ContractionStep(const Instruction& fusion, const plan::Plan& plan, const Outlined& outlined,
-                  Product gemm, const Jit::Function* producer)
-      : Step("library", fusion.name()),
-        gemm_(std::move(gemm)),
-        producer_(producer),
-        repair_(outlined.Repair()),
-        inputs_(OperandSlices(fusion, plan)),
-        a_(outlined.a.array->parameter_number()),
-        b_(outlined.b.array->parameter_number()),
-        result_(plan.slice(fusion)),
-        scratch_(plan.scratch(fusion)) {}
-
-  absl::Status Run(const Frame& frame) const override {
-    std::byte* arrays[kMaxArrays];
-    for (size_t i = 0; i < inputs_.size(); ++i) arrays[i] = frame.Address(inputs_[i]);
-    const Gemm::Operands operands = {
-        arrays[a_],
-        arrays[b_],
-        frame.Address(result_),
-        frame.Address(scratch_),
-        producer_ != nullptr ? producer_->as<ProduceFunction>() : nullptr,
-        arrays};
-    gemm_.Run(operands);
-    if (repair_) repair_->Run(operands);
-    return absl::OkStatus();
-  }
-  double cycles() const override { return gemm_.threads() == 1 ? gemm_.cycles() : kUnbounded; }
-
- private:
-  Product gemm_;
-  const Jit::Function* producer_;
-  std::optional<PaddingRepair> repair_;
-  std::vector<plan::Slice> inputs_;
-  int64_t a_, b_;
-  plan::Slice result_, scratch_;
-};
 
 }  // namespace
 
 void OutlineContractions(hlo::Module& module, const Processor& processor) {
   for (hlo::Computation* computation : GlobalComputations(module)) {
     for (const Op instruction : computation->PostOrder()) {
-      if (instruction->removed() || !SuitsGemm(*instruction, processor)) continue;
-      const Op product = Canonical(instruction);
+      if (instruction->removed()) continue;
+      const std::string_view routine = ChooseRoutine(instruction, processor);
+      if (routine.empty()) continue;
+      const Op product = Canonical(instruction, routine, processor);
       // Integers wrap, where a conversion from floating point would saturate.
       const ElementType type = instruction->shape().type();
       const ElementType whole = NeedsDouble(*instruction) ? ElementType::kS64 : ElementType::kS32;
       Replace(instruction, ConvertTo(IsFloat(type) ? product : ConvertTo(product, whole), type));
-      Outline(product);
+      Outline(product, routine);
     }
   }
-}
-
-int64_t ContractionScratchBytes(const Instruction& fusion, const Processor& processor,
-                                int threads) {
-  return Outlined(fusion).Plan(processor, threads,
-                               [](const auto& gemm) { return gemm.scratch_bytes(); });
-}
-
-StepPtr MakeContractionStep(const Instruction& fusion, const plan::Plan& plan,
-                            const Processor& processor, int threads, Jit& jit) {
-  const Outlined outlined(fusion);
-  const Jit::Function* producer = nullptr;
-  if (outlined.produces_b()) {
-    const int lanes = processor.vector_bytes / HostByteWidth(fusion.shape().type());
-    producer = jit.Add(
-        [&fusion, lanes](Builder& builder, const std::string& name) {
-          DefineProducer(builder, name, fusion, lanes);
-        },
-        20);
-  }
-  return outlined.Plan(processor, threads, [&]<class Product>(Product gemm) -> StepPtr {
-    return std::make_unique<ContractionStep<Product>>(fusion, plan, outlined, std::move(gemm),
-                                                      producer);
-  });
 }
 
 }  // namespace chorus::compile

@@ -1,10 +1,9 @@
 #pragma once
 
-// Hands the larger floating-point dots and convolutions to Gemm.
+// Picks out the larger floating-point dots and convolutions, for routines of their own.
 
-#include "chorus/runtime/compile/host/gemm.h"
-#include "chorus/runtime/compile/host/jit.h"
-#include "chorus/runtime/compile/steps/step.h"
+#include "chorus/runtime/compile/host/processor.h"
+#include "chorus/runtime/hlo/module.h"
 
 namespace chorus::compile {
 
@@ -12,14 +11,13 @@ namespace chorus::compile {
 /// only a matter of strides, and with the arithmetic that widens compressed weights.
 void OutlineContractions(hlo::Module& module, const Processor& processor);
 
+/// After Fuse, moves into such a fusion an elementwise kernel that is its only user, such as a bias
+/// and an activation. That then runs on each block of sums while it is in the cache.
+void FuseEpilogues(hlo::Module& module, const Processor& processor);
+
 inline bool IsContraction(const hlo::Instruction& instruction) {
   return instruction.opcode() == hlo::Opcode::kFusion &&
          instruction.attributes().fusion_kind == hlo::FusionKind::kCustom;
 }
-
-int64_t ContractionScratchBytes(const hlo::Instruction& fusion, const Processor& processor,
-                                int threads);
-StepPtr MakeContractionStep(const hlo::Instruction& fusion, const plan::Plan& plan,
-                            const Processor& processor, int threads, Jit& jit);
 
 }  // namespace chorus::compile

@@ -1,57 +1,52 @@
 #pragma once
 
-// Matrix products over arrays with any strides. Rows, columns, depth and batch may each span
-// several axes, which covers every dot, with transposes folded in, and every unpadded convolution.
+// The general matrix product, in blocks that fit the caches and tiles that fit the registers.
 
-#include <cstddef>
-#include <cstdint>
-#include <vector>
-
-#include "chorus/runtime/compile/host/axes.h"
+#include "chorus/runtime/compile/host/contraction.h"
 #include "chorus/runtime/compile/host/processor.h"
 
 namespace chorus::compile {
 
-/// c[batch, row, column] = sum over depth of a[batch, row, depth] * b[batch, depth, column]
-struct Contraction {
-  Axes batch, rows, columns, depth;
-  int64_t a_offset = 0, b_offset = 0;
-  /// 4 for f32, and 8 for f64.
-  int element_bytes = 4;
-};
-
-/// Generated code that computes `b`. It fills `to` with `depth` rows of `vectors` vectors.
-using ProduceFunction = void(std::byte* const* arrays, int64_t batch, int64_t first_depth,
-                             int64_t depth, int64_t first_vector, int64_t vectors, void* to);
-
 class Gemm {
  public:
-  /// Nothing is empty. If `b` is `produced`, its strides mean nothing.
+  /// Nothing is empty.
   Gemm(Contraction contraction, const Processor& processor, int max_threads, bool produced);
 
-  struct Operands {
-    const void *a = nullptr, *b = nullptr;
-    void* c = nullptr;
-    std::byte* scratch = nullptr;
-    ProduceFunction* produce = nullptr;
-    std::byte* const* arrays = nullptr;
-  };
-  void Run(const Operands& operands) const;
+  void Run(const ContractionOperands& operands) const;
 
   int64_t scratch_bytes() const {
     return threads_ * thread_scratch_ + (depth_parts_ - 1) * result_bytes();
   }
   int threads() const { return threads_; }
   double cycles() const;
+  /// The bytes of `b` that a thread reads first.
+  Stripes FirstRead(int thread) const;
 
  private:
   template <class T>
   class Worker;
+  struct Range {
+    int64_t first, end;
+  };
+  // What one call of a thread computes.
+  struct Part {
+    Range rows, vectors, batches, depth;
+    int depth_part;
+  };
+  // A block of `b`, by its first elements.
+  struct Block {
+    int64_t batch, vector, depth;
+  };
+
   void Divide(int max_threads);
   void Subdivide();
+  int parts() const { return batch_parts_ * column_parts_ * row_parts_ * depth_parts_; }
+  Part PartOf(int number) const;
+  Stripes StripesOf(const Part& part, const Block& block) const;
+  Stripes FirstStripes(int part) const;
   int64_t result_bytes() const { return batches_ * rows_ * columns_ * shape_.element_bytes; }
   template <class T>
-  void RunAs(const Operands& operands) const;
+  void RunAs(const ContractionOperands& operands) const;
 
   Contraction shape_;
   int vector_bytes_;
@@ -62,7 +57,11 @@ class Gemm {
   /// One block of `b` stays in the cache while all rows pass over it.
   int64_t block_depth_ = 0, block_vectors_ = 0;
   bool packs_a_ = false, packs_b_ = true;
-  int64_t packed_b_bytes_ = 0, thread_scratch_ = 0;
+  /// Whether `a` and `c` are too large to be in a core's cache.
+  bool prefetches_a_ = false, prefetches_c_ = false;
+  /// The strides of `b`, if it is a plain matrix that is worth prefetching.
+  int64_t depth_stride_ = 0, column_stride_ = 0;
+  int64_t packed_b_bytes_ = 0, packed_a_bytes_ = 0, thread_scratch_ = 0;
 };
 
 }  // namespace chorus::compile

@@ -1,14 +1,41 @@
 #include "chorus/runtime/compile/host/gemm_tiles.h"
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#include <algorithm>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
+#include "chorus/runtime/compile/host/prefetch.h"
 #include "chorus/runtime/compile/host/vector_widths.h"
 
 namespace chorus::compile {
 namespace {
 
 #define CHORUS_INLINE [[gnu::always_inline]] inline
+
+// A tile prefetches after every so many steps.
+constexpr int64_t kStepsPerPrefetch = 16;
+
+struct Singles {
+  template <class Vector, class T>
+  CHORUS_INLINE static void Add(Vector& sum, const T& a, const Vector& b) {
+    sum += a * b;
+  }
+};
+
+#ifdef __x86_64__
+struct Pairs {
+  template <class Vector>
+  [[gnu::target("avx512f,avx512bf16")]] static void Add(Vector& sum, const float& a, const Vector& b) {
+    sum = _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(_mm512_set1_ps(a)),
+                           reinterpret_cast<__m512bh>(b));
+  }
+};
+#endif
 
 template <class T, int kBytes>
 struct Simd {
@@ -17,19 +44,31 @@ struct Simd {
   CHORUS_INLINE static Vector* At(T* p) { return reinterpret_cast<Vector*>(p); }
   CHORUS_INLINE static const Vector* At(const T* p) { return reinterpret_cast<const Vector*>(p); }
 
-  template <int kRows, int kVectors>
+  template <class Terms, int kRows, int kVectors>
   CHORUS_INLINE static void Tile(const typename GemmTiles<T>::Arguments& x) {
     Vector sums[kRows][kVectors] = {};
     const T* b = x.b;
     CHORUS_UNROLLED for (int r = 0; r < kRows; ++r) {
       CHORUS_UNROLLED for (int v = 0; v < kVectors; ++v) __builtin_prefetch(x.c[r] + v * kLanes, 1);
     }
-    for (const int64_t *k = x.a_offsets, *end = k + x.depth; k != end; ++k, b += x.b_stride) {
-      Vector row[kVectors];
-      CHORUS_UNROLLED for (int v = 0; v < kVectors; ++v) row[v] = At(b)[v];
-      CHORUS_UNROLLED for (int r = 0; r < kRows; ++r) {
-        const T a = x.a[r][*k];
-        CHORUS_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] += a * row[v];
+    const uintptr_t *piece = x.ahead.data(), *const last_piece = piece + x.ahead.size();
+    const int64_t rounds = (x.depth + kStepsPerPrefetch - 1) / kStepsPerPrefetch;
+    const int64_t per_round = x.ahead.empty() ? 0 : (std::ssize(x.ahead) + rounds - 1) / rounds;
+    for (const int64_t *k = x.a_offsets, *const end = k + x.depth; k != end;) {
+      for (int64_t left = std::min(per_round, last_piece - piece); left > 0; --left, ++piece) {
+        CHORUS_UNROLLED for (int at = 0; at < PrefetchQueue::kPieceBytes; at += kLineBytes) {
+          Prefetch(*piece + at);
+        }
+      }
+      const int64_t* const stop =
+          piece == last_piece ? end : k + std::min(kStepsPerPrefetch, end - k);
+      for (; k != stop; ++k, b += x.b_stride) {
+        Vector row[kVectors];
+        CHORUS_UNROLLED for (int v = 0; v < kVectors; ++v) row[v] = At(b)[v];
+        CHORUS_UNROLLED for (int r = 0; r < kRows; ++r) {
+          const T a = x.a[r][*k];
+          CHORUS_UNROLLED for (int v = 0; v < kVectors; ++v) Terms::Add(sums[r][v], a, row[v]);
+        }
       }
     }
     const bool accumulate = x.accumulate;
@@ -119,13 +158,13 @@ struct Simd {
 };
 
 // The same routines under each instruction set, with the tiles that its registers hold.
-#define CHORUS_DEFINE_ISA(Name, attributes, bytes, registers)                                    \
+#define CHORUS_DEFINE_ISA(Name, attributes, bytes, registers, Terms)                             \
   template <class T>                                                                             \
   struct Name {                                                                                  \
     static constexpr int kBytes = bytes, kRegisters = registers;                                 \
     template <int kRows, int kVectors>                                                           \
     attributes static void Tile(const typename GemmTiles<T>::Arguments& x) {                     \
-      Simd<T, kBytes>::template Tile<kRows, kVectors>(x);                                        \
+      Simd<T, kBytes>::template Tile<Terms, kRows, kVectors>(x);                                 \
     }                                                                                            \
     attributes static void CopyRows(const T* from, int64_t stride, T* to,                        \
                                     const int64_t* row_offsets, int64_t rows, int64_t columns) { \
@@ -138,10 +177,11 @@ struct Simd {
       Simd<T, kBytes>::Pack(from, row_offsets, rows, column_offsets, columns, to, stride);       \
     }                                                                                            \
   }
-CHORUS_DEFINE_ISA(Portable, , 16, 16);
+CHORUS_DEFINE_ISA(Portable, , 16, 16, Singles);
 #ifdef __x86_64__
-CHORUS_DEFINE_ISA(Avx2, [[gnu::target("avx2,fma")]], 32, 16);
-CHORUS_DEFINE_ISA(Avx512, [[gnu::target("avx512f,avx512dq,avx512vl,fma")]], 64, 32);
+CHORUS_DEFINE_ISA(Avx2, [[gnu::target("avx2,fma")]], 32, 16, Singles);
+CHORUS_DEFINE_ISA(Avx512, [[gnu::target("avx512f,avx512dq,avx512vl,fma")]], 64, 32, Singles);
+CHORUS_DEFINE_ISA(Avx512Pairs, [[gnu::flatten]] [[gnu::target("avx512f,avx512dq,avx512vl,avx512bf16")]], 64, 32, Pairs);
 #endif
 
 template <class T, class Isa, int kRows, int kVectors>
@@ -172,8 +212,11 @@ const GemmTiles<T>& Table() {
 }  // namespace
 
 template <class T>
-const GemmTiles<T>& GemmTiles<T>::For([[maybe_unused]] int vector_bytes) {
+const GemmTiles<T>& GemmTiles<T>::For([[maybe_unused]] int vector_bytes, [[maybe_unused]] bool pairs) {
 #ifdef __x86_64__
+  if constexpr (std::is_same_v<T, float>) {
+    if (pairs) return Table<T, Avx512Pairs<T>>();
+  }
   if (vector_bytes == 64) return Table<T, Avx512<T>>();
   if (vector_bytes == 32) return Table<T, Avx2<T>>();
 #endif

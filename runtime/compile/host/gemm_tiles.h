@@ -3,6 +3,7 @@
 // The innermost routines of matrix products, compiled for each width of vector.
 
 #include <cstdint>
+#include <span>
 
 namespace chorus::compile {
 
@@ -19,6 +20,8 @@ struct GemmTiles {
     const T* b;
     int64_t b_stride;
     bool accumulate;
+    /// Pieces from a PrefetchQueue, which are prefetched on the way.
+    std::span<const uintptr_t> ahead;
   };
   using Tile = void(const Arguments&);
   /// to[k * stride + j] = from[row_offsets[k] + column_offsets[j]]
@@ -38,7 +41,8 @@ struct GemmTiles {
   Pack* pack;
   CopyRows* copy_rows;
 
-  static const GemmTiles& For(int vector_bytes);
+  /// If `pairs`, each element of `a` and `b` is two bf16 numbers; see Processor::multiplies_pairs.
+  static const GemmTiles& For(int vector_bytes, bool pairs = false);
 };
 
 extern template struct GemmTiles<float>;

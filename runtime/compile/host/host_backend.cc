@@ -1,8 +1,10 @@
 #include "chorus/runtime/compile/host/host_backend.h"
 
+#include <optional>
 #include <unordered_map>
 
 #include "chorus/runtime/compile/computation_set.h"
+#include "chorus/runtime/compile/host/contraction_steps.h"
 #include "chorus/runtime/compile/host/contractions.h"
 #include "chorus/runtime/compile/host/factorization_step.h"
 #include "chorus/runtime/compile/host/kernel_emitter.h"
@@ -70,7 +72,8 @@ class HostBackend final : public Backend {
       : threads_(std::max(options.threads, 1)),
         devices_(options.devices),
         processor_(Processor::Detect()),
-        jit_(processor_, std::move(options.cache)) {}
+        jit_(processor_, std::move(options.cache)),
+        contractions_(std::in_place, processor_, threads_, jit_) {}
 
   bool has_factorizations() const override { return true; }
 
@@ -84,6 +87,8 @@ class HostBackend final : public Backend {
   }
 
   FusionOptions fusion_options() const override { return {.is_library_call = IsTiledTranspose}; }
+
+  void Refine(hlo::Module& module) override { FuseEpilogues(module, processor_); }
 
   bool MayShare(const Instruction& user, const hlo::LeafAlias& pair) override {
     if (user.opcode() == hlo::Opcode::kAllReduce) return plan::MayShareByDefault(user, pair);
@@ -100,8 +105,7 @@ class HostBackend final : public Backend {
   }
 
   int64_t ScratchBytes(const Instruction& instruction) override {
-    if (IsContraction(instruction))
-      return ContractionScratchBytes(instruction, processor_, threads_);
+    if (IsContraction(instruction)) return contractions_->ScratchBytes(instruction);
     if (FactorizationOf(instruction)) return FactorizationScratchBytes(instruction, threads_);
     return IsSort(instruction) ? SortScratchBytes(instruction, threads_) : 0;
   }
@@ -116,8 +120,7 @@ class HostBackend final : public Backend {
 
   absl::StatusOr<StepPtr> MakeStep(const Instruction& instruction,
                                    const plan::Plan& plan) override {
-    if (IsContraction(instruction))
-      return MakeContractionStep(instruction, plan, processor_, threads_, jit_);
+    if (IsContraction(instruction)) return contractions_->Make(instruction, plan);
     if (FactorizationOf(instruction))
       return MakeFactorizationStep(instruction, plan, processor_, threads_);
     if (IsSort(instruction)) return MakeSortStep(instruction, plan, threads_, jit_);
@@ -137,8 +140,14 @@ class HostBackend final : public Backend {
                                         devices_);
   }
 
+  Steps Arrange(Steps steps) override {
+    ContractionSteps::Chain(steps);
+    return steps;
+  }
+
   absl::Status Finish(const Cancellation& cancellation) override {
     absl::Status status = jit_.Finish(cancellation);
+    contractions_.reset();
     kernels_ = {};
     distinct_ = {};
     return status;
@@ -162,6 +171,7 @@ class HostBackend final : public Backend {
   int threads_, devices_;
   Processor processor_;
   Jit jit_;
+  std::optional<ContractionSteps> contractions_;
   ComputationSet distinct_;
   std::unordered_map<const hlo::Computation*, Kernel> kernels_;
 };

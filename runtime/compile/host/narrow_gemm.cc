@@ -82,7 +82,7 @@ std::span<const int64_t> Block(const std::vector<int64_t>& offsets, size_t first
 bool NarrowGemm::Suits(Contraction contraction, const Processor& processor) {
   MergeNeighbours(contraction.depth);
   const int64_t depth = Size(contraction.depth);
-  return contraction.depth.back().a == 1 && Size(contraction.rows) >= kMinRows &&
+  return !contraction.pairs && contraction.depth.back().a == 1 && Size(contraction.rows) >= kMinRows &&
          depth <= kMaxDepth &&
          CostPerRow(contraction, processor.vector_bytes / contraction.element_bytes) <
              depth * 3 / 4;
@@ -165,7 +165,7 @@ void NarrowGemm::MultiplyRows(const T* a, const T* packed, T* c, int64_t first, 
 }
 
 template <class T>
-void NarrowGemm::RunAs(const Gemm::Operands& operands) const {
+void NarrowGemm::RunAs(const ContractionOperands& operands) const {
   const int64_t batches = Size(shape_.batch), rows = Size(shape_.rows);
   RunParts(threads_, batch_parts_ * row_parts_, [&](int part, int thread) {
     T* const packed = reinterpret_cast<T*>(operands.scratch + thread * thread_scratch_);
@@ -185,7 +185,7 @@ void NarrowGemm::RunAs(const Gemm::Operands& operands) const {
   });
 }
 
-void NarrowGemm::Run(const Gemm::Operands& operands) const {
+void NarrowGemm::Run(const ContractionOperands& operands) const {
   shape_.element_bytes == 4 ? RunAs<float>(operands) : RunAs<double>(operands);
 }
 

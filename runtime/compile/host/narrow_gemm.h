@@ -3,7 +3,8 @@
 // Matrix products with so few columns that Gemm would leave most lanes idle. Here the lanes go
 // along the depth, and are added up at the end.
 
-#include "chorus/runtime/compile/host/gemm.h"
+#include "chorus/runtime/compile/host/contraction.h"
+#include "chorus/runtime/compile/host/processor.h"
 
 namespace chorus::compile {
 
@@ -14,7 +15,7 @@ class NarrowGemm {
 
   NarrowGemm(Contraction contraction, const Processor& processor, int max_threads);
 
-  void Run(const Gemm::Operands& operands) const;
+  void Run(const ContractionOperands& operands) const;
 
   int64_t scratch_bytes() const { return threads_ * thread_scratch_; }
   int threads() const { return threads_; }
@@ -22,7 +23,7 @@ class NarrowGemm {
 
  private:
   template <class T>
-  void RunAs(const Gemm::Operands& operands) const;
+  void RunAs(const ContractionOperands& operands) const;
   template <class T>
   void Pack(const T* b, T* packed) const;
   template <class V, class T>

@@ -84,7 +84,7 @@ void PaddingRepair::RunAs(const T* a, const T* b, T* c) const {
   }
 }
 
-void PaddingRepair::Run(const Gemm::Operands& x) const {
+void PaddingRepair::Run(const ContractionOperands& x) const {
   if (shape_.element_bytes == 4) {
     RunAs(static_cast<const float*>(x.a), static_cast<const float*>(x.b), static_cast<float*>(x.c));
   } else {

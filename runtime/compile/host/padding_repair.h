@@ -1,6 +1,6 @@
 #pragma once
 
-#include "chorus/runtime/compile/host/gemm.h"
+#include "chorus/runtime/compile/host/contraction.h"
 #include "chorus/runtime/hlo/module.h"
 
 namespace chorus::compile {
@@ -17,7 +17,7 @@ class PaddingRepair {
                 std::vector<hlo::PaddingDim> padding, int64_t weights);
 
   /// Where all is finite, this only reads the smaller of the weights and the results.
-  void Run(const Gemm::Operands& operands) const;
+  void Run(const ContractionOperands& operands) const;
 
  private:
   template <class T>

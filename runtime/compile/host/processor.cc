@@ -23,6 +23,9 @@ Processor Native() {
   };
   if (has("avx2") && has("fma")) processor.vector_bytes = 32;
   if (has("avx512bw") && has("avx512dq") && has("avx512vl")) processor.vector_bytes = 64;
+  // Intel's cores have the instruction too, but at half the rate or less.
+  processor.multiplies_pairs =
+      processor.vector_bytes == 64 && has("avx512bf16") && processor.name.starts_with("znver");
   processor.level2_bytes = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10, 2 << 20);
   return processor;
 }

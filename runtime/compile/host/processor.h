@@ -13,6 +13,8 @@ struct Processor {
   int vector_bytes = 16;
   /// The private cache of one core.
   int64_t level2_bytes = 0;
+  /// Whether multiplying and adding pairs of bf16 numbers is faster than doing so for each in f32.
+  bool multiplies_pairs = false;
 
   /// This machine's. CHORUS_MAX_ISA, if it is "avx2" or "sse4", limits an x86 to that.
   static Processor Detect();

@@ -22,9 +22,26 @@ constexpr int kMaxThreads = 256;
 // A helper polls across the gaps within a program and between executions, and then sleeps.
 constexpr auto kPollTime = std::chrono::microseconds(400);
 constexpr int kPollsBetweenYields = 64;
+constexpr int64_t kBytesPerPoll = 8 * kLineBytes;
+
+// What this thread prefetches while it waits, and how far it is into the first run of that.
+thread_local Stripes idle_stripes;
+thread_local int64_t idle_done = 0;
+
+bool PrefetchSome() {
+  Stripes& stripes = idle_stripes;
+  if (stripes.count <= 0 || stripes.bytes <= 0) return false;
+  for (const int64_t end = std::min(stripes.bytes, idle_done + kBytesPerPoll); idle_done < end;
+       idle_done += kLineBytes) {
+    Prefetch(stripes.start + idle_done);
+  }
+  if (idle_done >= stripes.bytes) idle_done = 0, stripes.start += stripes.stride, --stripes.count;
+  return true;
+}
 
 // Yields now and then, in case what it waits for needs this core. True if it did.
 bool Pause(int& polls) {
+  if (PrefetchSome()) return false;
 #ifdef __x86_64__
   __builtin_ia32_pause();
 #endif
@@ -134,6 +151,8 @@ class Team {
 };
 
 }  // namespace
+
+void PrefetchWhileIdle(const Stripes& stripes) { idle_stripes = stripes, idle_done = 0; }
 
 void RunParts(int threads, int parts, Body body) {
   if (threads <= 1) {

@@ -159,6 +159,16 @@ Value MultiplyAdd(Value a, Value b, Value c) {
   return a.builder().target().has_fma ? Fma(a, b, c) : a * b + c;
 }
 
+Value MultiplyAddPairs(Value a, Value b, Value c) {
+  Builder& builder = a.builder();
+  Value v[] = {c, a, b};
+  return builder.Pure("pairs", 0, c.type, c.lanes, v, [&](LLVMBuilderRef ir) {
+    LLVMTypeRef pairs = LLVMVectorType(LLVMBFloatTypeInContext(builder.context()), a.lanes);
+    for (Value& x : std::span(v).subspan(1)) x.ref = LLVMBuildBitCast(ir, x.ref, pairs, "");
+    return builder.BuildIntrinsic("llvm.x86.avx512bf16.dpbf16ps.512", {}, v);
+  });
+}
+
 Value CountLeadingZeros(Value a) {
   Builder& b = a.builder();
   const Value v[] = {a, b.Int(kBool, 0)};
@@ -184,9 +194,13 @@ Value Bitcast(Value a, Type type) {
 
 Value Shuffle(Value a, std::span<const int64_t> lanes) {
   Builder& b = a.builder();
-  const Value v[] = {a, b.Vector(kInt32, lanes)};
-  return b.Pure("shuffle", 0, a.type, v[1].lanes, v, [&](LLVMBuilderRef ir) {
-    return LLVMBuildShuffleVector(ir, a.ref, LLVMConstNull(LLVMTypeOf(a.ref)), v[1].ref, "");
+  return Shuffle(a, b.Splat(b.Int(a.type, 0), a.lanes), lanes);
+}
+
+Value Shuffle(Value a, Value b, std::span<const int64_t> lanes) {
+  const Value v[] = {a, b, a.builder().Vector(kInt32, lanes)};
+  return a.builder().Pure("shuffle", 0, a.type, v[2].lanes, v, [&](LLVMBuilderRef ir) {
+    return LLVMBuildShuffleVector(ir, a.ref, b.ref, v[2].ref, "");
   });
 }
 
@@ -240,6 +254,14 @@ Value Load(Value pointer, Type type, int lanes, Value mask) {
 Value LoadMutable(Value pointer, Type type, int lanes, Value mask) {
   Builder& b = pointer.builder();
   return LoadIn(b.scope(), pointer, type, lanes, mask ? b.Splat(mask, lanes) : mask);
+}
+
+void PrefetchLine(Value pointer) {
+  Builder& b = pointer.builder();
+  // It is for reading, of middling locality, and data.
+  const Value v[] = {pointer, b.Int(kInt32, 0), b.Int(kInt32, 2), b.Int(kInt32, 1)};
+  b.Emit(b.scope(), {}, 1,
+         [&](LLVMBuilderRef) { return b.BuildIntrinsic("llvm.prefetch", {b.TypeOf(kPointer)}, v); });
 }
 
 void Store(Value pointer, Value value, Value mask, Scope* scope) {

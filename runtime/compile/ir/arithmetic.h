@@ -71,6 +71,9 @@ Value Intrinsic(const char* name, std::initializer_list<Operand> operands);
 inline Value Fma(Operand a, Operand b, Operand c) { return Intrinsic("llvm.fma", {a, b, c}); }
 /// A step of a sum of products: an Fma where the machine has one.
 Value MultiplyAdd(Value a, Value b, Value c);
+/// Adds to each of 16 f32 lanes the products of two pairs of bf16, given as their bits. It needs
+/// AVX-512 BF16.
+Value MultiplyAddPairs(Value a, Value b, Value c);
 inline Value Abs(Value a) { return Intrinsic("llvm.fabs", {a}); }
 inline Value Sqrt(Value a) { return Intrinsic("llvm.sqrt", {a}); }
 inline Value RoundEven(Value a) { return Intrinsic("llvm.rint", {a}); }
@@ -84,6 +87,8 @@ Value Bitcast(Value a, Type type);
 
 /// The vector of `a`'s lanes with the given numbers. Lanes beyond its end are zero.
 Value Shuffle(Value a, std::span<const int64_t> lanes);
+/// The same, but the lanes of `b` follow those of `a`.
+Value Shuffle(Value a, Value b, std::span<const int64_t> lanes);
 /// The vector (first, first + step, ...) of `count` lanes of `a`, or a scalar if that is one.
 Value Lanes(Value a, int first, int count, int step = 1);
 /// The constant vector (0, step, 2 step, ...).
@@ -97,6 +102,8 @@ Value Advance(Value pointer, Type type, Value offset);
 Value Load(Value pointer, Type type, int lanes = 1, Value mask = {});
 /// As Load, but now, in the current scope.
 Value LoadMutable(Value pointer, Type type, int lanes = 1, Value mask = {});
+/// Brings a line into the second cache, in the current scope. The address need not be valid.
+void PrefetchLine(Value pointer);
 /// Writes in `scope`, which is the current one by default.
 void Store(Value pointer, Value value, Value mask = {}, Scope* scope = nullptr);
 

@@ -157,6 +157,10 @@ Values Builder::Loop(Scope* parent, Value begin, Value end, const Values& state,
   return results;
 }
 
+void Builder::For(Value begin, Value end, absl::FunctionRef<void(Value)> body) {
+  Loop(current_, begin, end, {}, [&](Value i, const Values&) { return body(i), Values(); });
+}
+
 void Builder::Repeat(absl::FunctionRef<Value()> body) {
   Scope* parent = current_;
   const Nested loop(*this, parent);

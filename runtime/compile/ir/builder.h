@@ -106,6 +106,8 @@ class Builder {
   /// one around it. The body is given the state and returns the next; the last is the result.
   Values Loop(Scope* parent, Value begin, Value end, const Values& state,
               absl::FunctionRef<Values(Value i, const Values& state)> body);
+  /// The same in the current scope, with no state.
+  void For(Value begin, Value end, absl::FunctionRef<void(Value i)> body);
   /// Runs `body`, in the current scope, until it returns false.
   void Repeat(absl::FunctionRef<Value()> body);
   /// Only side effects and the uses of pinned values are conditional.

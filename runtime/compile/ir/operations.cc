@@ -307,7 +307,8 @@ Value Convert(Value value, ElementType from, ElementType to) {
   if (IsFloat(from) && IsInteger(to)) return FloatToInteger(value, to);
   const Value converted = to == kF16 || to == kBF16 ? TowardsHalf(value, from, to)
                                                     : Cast(value, RegisterType(to), IsSigned(from));
-  return Narrow(converted, to, IsFloat(from));
+  const bool is_exact = IsFloat(to) && !IsFloat(from) && BitWidth(from) <= 8;
+  return is_exact ? converted : Narrow(converted, to, IsFloat(from));
 }
 
 Value Operate(Opcode opcode, ElementType type, std::span<const Value> operands) {

@@ -81,13 +81,16 @@ StepWork DescribeWork(const Instruction& instruction) {
   for (const Op parameter : fused.parameters()) work.bytes += TouchedBytes(*parameter);
 
   Ops members = fused.instructions();
+  if (fused.root()->opcode() == kFusion) {
+    for (const Op member : fused.root()->callee()->instructions()) members.push_back(member);
+  }
   std::erase_if(members, [&](Op x) { return x != fused.root() && Flops(*x) == 0; });
   std::ranges::stable_sort(members, std::greater(), [](Op x) { return Flops(*x); });
   std::vector<std::string> operations;
   double flops = 0;
   for (const Op member : members) {
     flops += Flops(*member);
-    if (member->opcode() != kTuple && std::ranges::count(operations, member->opcode_name()) == 0)
+    if (member->opcode() != kTuple && member->opcode() != kFusion && std::ranges::count(operations, member->opcode_name()) == 0)
       operations.emplace_back(member->opcode_name());
   }
   work.flops = static_cast<int64_t>(std::min(flops, 1e18));
