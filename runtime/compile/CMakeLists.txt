@@ -4,7 +4,7 @@ chorus_library(compile
   SOURCES computation_set.cc constants.cc dump.cc hlo_compiler.cc kernel_cache.cc memory_guard.cc
           parallel.cc pipeline.cc program.cc
           host/axes.cc host/contraction_analysis.cc host/contractions.cc
-          host/contraction_steps.cc host/epilogues.cc host/gemm_callbacks.cc
+          host/contraction_steps.cc host/epilogues.cc host/exact_products.cc host/gemm_callbacks.cc
           host/outlined_contraction.cc host/skinny_gemm.cc host/skinny_kernel.cc host/winograd.cc
           host/factorization_step.cc host/factorizer.cc host/gemm.cc
           host/gemm_tiles.cc host/host_backend.cc host/jit.cc host/kernel_emitter.cc

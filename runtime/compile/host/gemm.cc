@@ -26,6 +26,11 @@ int64_t EvenPart(int64_t total, int64_t limit) {
   return CeilDivide(total, CeilDivide(total, limit));
 }
 
+// How many of the rows that are `left` go next. The last two blocks share what would fill no tile.
+int64_t NextRows(int64_t left) {
+  return left <= kBlockRows ? left : left < kBlockRows * 3 / 2 ? kBlockRows / 2 : kBlockRows;
+}
+
 }  // namespace
 
 // One thread's share of one product.
@@ -65,12 +70,12 @@ class Gemm::Worker {
                       : gemm_.FirstStripes(number + 1).From(operands_.b));
       const bool finishes = operands_.epilogue != nullptr && gemm_.depth_parts_ == 1 &&
                             next.depth == part.depth.first;
-      for (int64_t row = part.rows.first; row < part.rows.end; row += kBlockRows) {
-        const int64_t rows = std::min(kBlockRows, part.rows.end - row);
+      for (int64_t row = part.rows.first, rows = 0; row < part.rows.end; row += rows) {
+        rows = NextRows(part.rows.end - row);
         const int64_t c_row = block.batch * gemm_.rows_ + row;
         ahead_.Clear();
         if (finishes) QueueResidual(c_row, rows, block.vector, vectors);
-        QueueRows(row + rows, std::min(kBlockRows, part.rows.end - row - rows));
+        QueueRows(row + rows, NextRows(part.rows.end - row - rows));
         ahead_.TakeFrom(next_b_, CeilDivide(part.rows.end - row, kBlockRows));
         MultiplyRows(row, rows);
         if (finishes) operands_.epilogue(operands_.epilogue_arrays, c_row, rows, block.vector, vectors);

@@ -40,7 +40,7 @@ struct Pairs {
 template <class T, int kBytes>
 struct Simd {
   using Vector = typename VectorOf<T, kBytes>::Vector;
-  static constexpr int kLanes = kBytes / sizeof(T);
+  static constexpr int kLanes = kBytes / sizeof(T), kWidest = kBytes == 64 ? 4 : 2;
   CHORUS_INLINE static Vector* At(T* p) { return reinterpret_cast<Vector*>(p); }
   CHORUS_INLINE static const Vector* At(const T* p) { return reinterpret_cast<const Vector*>(p); }
 
@@ -124,9 +124,9 @@ struct Simd {
   // Up to a vector of columns that are not neighbours.
   CHORUS_INLINE static void PackScattered(const T* from, const int64_t* row_offsets, int64_t rows,
                                           const int64_t* column_offsets, int64_t columns, T* to,
-                                          int64_t stride) {
+                                          int64_t stride, bool is_run) {
     for (int64_t k = 0; k < rows;) {
-      if (columns == kLanes && k + kLanes <= rows && IsRun(row_offsets + k, kLanes)) {
+      if (columns == kLanes && k + kLanes <= rows && (is_run || IsRun(row_offsets + k, kLanes))) {
         TransposeSquare(from + row_offsets[k], column_offsets, to + k * stride, stride,
                         std::make_index_sequence<kLanes>());
         k += kLanes;
@@ -141,18 +141,26 @@ struct Simd {
   CHORUS_INLINE static void Pack(const T* from, const int64_t* row_offsets, int64_t rows,
                                  const int64_t* column_offsets, int64_t columns, T* to,
                                  int64_t stride) {
+    const bool is_run = IsRun(row_offsets, rows);
     for (int64_t j = 0, count = 0; j < columns; j += count) {
       count = 1;
       while (j + count < columns && column_offsets[j + count] == column_offsets[j] + count) ++count;
       if (count > 1) {
         const T* run = from + column_offsets[j];
-        for (int64_t k = 0; k < rows; ++k) Copy(run + row_offsets[k], to + k * stride + j, count);
+        if (count == kWidest * kLanes) {
+          for (int64_t k = 0; k < rows; ++k) {
+            const Vector* row = At(run + row_offsets[k]);
+            CHORUS_UNROLLED for (int v = 0; v < kWidest; ++v) At(to + k * stride + j)[v] = row[v];
+          }
+        } else {
+          for (int64_t k = 0; k < rows; ++k) Copy(run + row_offsets[k], to + k * stride + j, count);
+        }
         continue;
       }
       // The last columns overlap those before them, to make a whole square.
       if (j + kLanes > columns && columns >= kLanes) j = columns - kLanes;
       count = columns < kLanes ? columns - j : kLanes;
-      PackScattered(from, row_offsets, rows, column_offsets + j, count, to + j, stride);
+      PackScattered(from, row_offsets, rows, column_offsets + j, count, to + j, stride, is_run);
     }
   }
 };

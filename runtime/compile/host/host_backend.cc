@@ -6,6 +6,7 @@
 #include "chorus/runtime/compile/computation_set.h"
 #include "chorus/runtime/compile/host/contraction_steps.h"
 #include "chorus/runtime/compile/host/contractions.h"
+#include "chorus/runtime/compile/host/exact_products.h"
 #include "chorus/runtime/compile/host/factorization_step.h"
 #include "chorus/runtime/compile/host/kernel_emitter.h"
 #include "chorus/runtime/compile/host/sort.h"
@@ -83,6 +84,7 @@ class HostBackend final : public Backend {
     UndilateConvolutions(module);
     MarkRepeatedSums(module);
     OutlineContractions(module, processor_);
+    if (processor_.has_fma()) FuseExactProducts(module);
     return absl::OkStatus();
   }
 

@@ -22,7 +22,8 @@ namespace {
 // Enough to keep a loop's state in registers.
 constexpr char kOptimizations[] =
     "function(simplifycfg,early-cse<memssa>,jump-threading,loop-mssa(loop-rotate,licm),gvn,"
-    "instcombine<no-verify-fixpoint>,dse,loop-mssa(licm),simplifycfg)";
+    "instcombine<no-verify-fixpoint>,dse,loop-mssa(licm),simplifycfg,"
+    "instcombine<no-verify-fixpoint>)";
 // Less than this is not worth a module and a thread of its own.
 constexpr double kMinBatchSize = 40;
 // This much takes about a tenth of a second, during which LLVM cannot be interrupted.
@@ -112,7 +113,8 @@ const Jit::Function* Jit::Add(Generator generator, double size, bool optimize) {
 absl::StatusOr<std::string> Jit::Compile(const std::vector<size_t>& batch) const {
   Builder builder({.cheap_masks = processor_.vector_bytes == 64,
                    .keeps_nan_payloads = true,
-                   .has_fma = processor_.vector_bytes > 16});
+                   .has_fma = processor_.has_fma(),
+ .rounds_pairs = processor_.multiplies_pairs});
   for (size_t i : batch) functions_[i].generator_(builder, Symbol(i));
   const bool optimize = functions_[batch[0]].optimize_;
   if (Dumping()) Dump(Symbol(batch[0]) + ".ll", Take(LLVMPrintModuleToString(builder.module())));

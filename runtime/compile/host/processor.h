@@ -16,6 +16,8 @@ struct Processor {
   /// Whether multiplying and adding pairs of bf16 numbers is faster than doing so for each in f32.
   bool multiplies_pairs = false;
 
+  bool has_fma() const { return vector_bytes > 16; }
+
   /// This machine's. CHORUS_MAX_ISA, if it is "avx2" or "sse4", limits an x86 to that.
   static Processor Detect();
 };

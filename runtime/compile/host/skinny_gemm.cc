@@ -12,7 +12,7 @@ namespace {
 inline int64_t Knob(const char* n, int64_t v) { const char* s = getenv(n); return s ? atol(s) : v; }
 
 // The prefetches run this far ahead of the unit in use, and an idle thread goes on further.
-const int64_t kAheadBytes = Knob("AH", 6 << 10), kIdleBytes = Knob("ID", 256 << 10);
+const int64_t kAheadBytes = Knob("AH", 10 << 10), kIdleBytes = Knob("ID", 256 << 10);
 const int64_t kMaxUnitBytes = 128 << 10, kBytesPerPart = Knob("BP", 64 << 10), kMaxPartsPerThread = Knob("PP", 16);
 // No sum takes more units than this one after another, which bounds its error.
 constexpr int64_t kMaxUnitsPerSum = 256;

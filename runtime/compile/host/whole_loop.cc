@@ -4,6 +4,7 @@
 
 #include "chorus/runtime/compile/host/kernel_emitter.h"
 #include "chorus/runtime/compile/ir/arithmetic.h"
+#include "chorus/runtime/compile/ir/operations.h"
 #include "chorus/runtime/compile/passes/patterns.h"
 
 namespace chorus::compile {
@@ -15,6 +16,8 @@ using enum hlo::Opcode;
 
 // Longer iterations hide the cost of running steps, and few iterations do not repay the optimiser.
 constexpr double kMaxCyclesPerKernel = 150, kMaxSize = 1500;
+// A loop of less code is unrolled once.
+constexpr double kMaxUnrolledSize = 100;
 constexpr int64_t kMinTrips = 128;
 
 using LoopFunction = void(std::byte* const* bases, const std::atomic<bool>* cancelled);
@@ -100,17 +103,32 @@ class LoopEmitter {
     });
   }
 
+  // Runs up to `count` iterations, and gives whether the last of those ran.
+  Value Iterations(const Instruction& loop, int count) {
+    Emit(*loop.while_condition());
+    const Value cancelled = LoadMutable(arguments_.back(), kInt8);
+    LLVMSetOrdering(cancelled.ref, LLVMAtomicOrderingMonotonic);
+    const Value wanted = LoadMutable(Address(plan_.slice(*loop.while_condition()->root())), kInt8);
+    return builder_.Choose(
+        builder_.scope(), NotEqual(wanted, 0) & Equal(cancelled, 0),
+        [&] {
+          Emit(*loop.while_body());
+          return count > 1 ? Iterations(loop, count - 1) : builder_.Int(kBool, 1);
+        },
+        [&] { return builder_.Int(kBool, 0); });
+  }
+
   void While(const Instruction& loop) {
-    builder_.Repeat([&] {
-      Emit(*loop.while_condition());
-      const Value cancelled = LoadMutable(arguments_.back(), kInt8);
-      LLVMSetOrdering(cancelled.ref, LLVMAtomicOrderingMonotonic);
-      const Value wanted =
-          LoadMutable(Address(plan_.slice(*loop.while_condition()->root())), kInt8);
-      const Value again = NotEqual(wanted, 0) & Equal(cancelled, 0);
-      builder_.If(again, [&] { Emit(*loop.while_body()); });
-      return again;
-    });
+    // Storing a counter's start once more lets the optimiser reason about its values.
+    const Instruction& initial = *loop.operand(0);
+    for (int i = 0; initial.opcode() == kTuple && i < initial.operand_count(); ++i) {
+      const Instruction& copy = *initial.operand(i);
+      if (copy.opcode() == kCopy && copy.operand(0)->opcode() == kConstant &&
+          copy.shape() == Shape(ElementType::kS32)) {
+        Store(Address(plan_.slice(copy)), ScalarConstant(builder_, *copy.operand(0)->literal()));
+      }
+    }
+    builder_.Repeat([&] { return Iterations(loop, survey_.size <= kMaxUnrolledSize ? 2 : 1); });
   }
 
   void Conditional(const Instruction& conditional) {

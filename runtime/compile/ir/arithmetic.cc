@@ -169,6 +169,15 @@ Value MultiplyAddPairs(Value a, Value b, Value c) {
   });
 }
 
+Value RoundToBf16(Value a) {
+  Builder& b = a.builder();
+  const Value v[] = {Lanes(a, a.lanes / 2, a.lanes / 2), Lanes(a, 0, a.lanes / 2)};
+  return b.Pure("bf16", 0, kInt16, a.lanes, v, [&](LLVMBuilderRef ir) {
+    return LLVMBuildBitCast(ir, b.BuildIntrinsic("llvm.x86.avx512bf16.cvtne2ps2bf16.512", {}, v),
+                            b.TypeOf(kInt16, a.lanes), "");
+  });
+}
+
 Value CountLeadingZeros(Value a) {
   Builder& b = a.builder();
   const Value v[] = {a, b.Int(kBool, 0)};

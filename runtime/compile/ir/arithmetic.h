@@ -74,6 +74,8 @@ Value MultiplyAdd(Value a, Value b, Value c);
 /// Adds to each of 16 f32 lanes the products of two pairs of bf16, given as their bits. It needs
 /// AVX-512 BF16.
 Value MultiplyAddPairs(Value a, Value b, Value c);
+/// The bits of 32 f32 lanes, rounded to bf16, with zero for subnormal numbers. It needs the same.
+Value RoundToBf16(Value a);
 inline Value Abs(Value a) { return Intrinsic("llvm.fabs", {a}); }
 inline Value Sqrt(Value a) { return Intrinsic("llvm.sqrt", {a}); }
 inline Value RoundEven(Value a) { return Intrinsic("llvm.rint", {a}); }

@@ -33,6 +33,8 @@ struct Target {
   bool keeps_nan_payloads = false;
   /// Whether a fused multiply-add is one instruction.
   bool has_fma = true;
+  /// Whether one instruction rounds 32 lanes to bf16, and arithmetic gives no subnormal numbers.
+  bool rounds_pairs = false;
 };
 
 /// The type of one lane. Integers have no sign; operations do.

@@ -1,5 +1,6 @@
 #include "chorus/runtime/compile/ir/operations.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -41,6 +42,12 @@ Value Narrow(Value x, ElementType type, bool any_nan = false) {
   if (!IsSubByte(type)) return x;
   const int spare = 32 - BitWidth(type);
   return IsSigned(type) ? (x << spare) >> spare : x & Greatest(type);
+}
+
+// The same for a sum, a difference or a product.
+Value NarrowArithmetic(Value x, ElementType type) {
+  const bool at_once = type == kBF16 && x.lanes == 32 && x.builder().target().rounds_pairs;
+  return at_once ? FromBits(RoundToBf16(x), type) : Narrow(x, type);
 }
 
 // Of the two floats around `nearest + error`, the one whose last bit is set. Rounding that again
@@ -95,12 +102,18 @@ Value FloatToInteger(Value x, ElementType to) {
 // Division by zero gives all ones, with the dividend as its remainder. Overflow wraps.
 Value DivideIntegers(Opcode opcode, ElementType type, Value x, Value y) {
   const Value by_zero = Equal(y, 0);
+  const bool is_signed = IsSigned(type);
+  const Value divisor =
+      Select(is_signed ? by_zero | (Equal(y, -1) & Equal(x, Least(type))) : by_zero, 1, y);
   Value result;
-  if (IsSigned(type)) {
-    const Value divisor = Select(by_zero | (Equal(y, -1) & Equal(x, Least(type))), 1, y);
+  if (std::max(x.lanes, y.lanes) > 1 && !y.is_constant() && x.type.bits <= 32) {
+    // Vectors have no integer division. A float with bits to spare never rounds across an integer.
+    const Type real = BitWidth(type) <= 16 ? kFloat32 : kFloat64;
+    result = Cast(Cast(x, real, is_signed) / Cast(divisor, real, is_signed), x.type, is_signed);
+    if (opcode != kDivide) result = x - result * divisor;
+  } else if (is_signed) {
     result = opcode == kDivide ? x / divisor : x % divisor;
   } else {
-    const Value divisor = Select(by_zero, 1, y);
     result = opcode == kDivide ? UnsignedDivide(x, divisor) : UnsignedRemainder(x, divisor);
   }
   return opcode == kDivide ? Select(by_zero, -1, result) : Select(by_zero, x, result);
@@ -315,11 +328,11 @@ Value Operate(Opcode opcode, ElementType type, std::span<const Value> operands) 
   const Value x = operands[0], y = operands.size() > 1 ? operands[1] : Value();
   switch (opcode) {
     case kAdd:
-      return type == kPred ? x | y : Narrow(x + y, type);
+      return type == kPred ? x | y : NarrowArithmetic(x + y, type);
     case kSubtract:
-      return Narrow(x - y, type);
+      return NarrowArithmetic(x - y, type);
     case kMultiply:
-      return type == kPred ? x & y : Narrow(x * y, type);
+      return type == kPred ? x & y : NarrowArithmetic(x * y, type);
     case kFma:
       return FusedMultiplyAdd(type, operands);
     case kNegate:
