@@ -56,7 +56,8 @@ const Computation& ComputationSet::Representative(const Computation& computation
   for (const Instruction* instruction : computation.instructions()) {
     size_t own = static_cast<size_t>(instruction->opcode()) + 1;
     for (int64_t dim : instruction->shape().dims()) own = own * 1000003 + dim;
-    for (const hlo::SliceDim& dim : instruction->attributes().slice) own = own * 1000003 + dim.start;
+    for (const hlo::SliceDim& dim : instruction->attributes().slice)
+      own = own * 1000003 + dim.start;
     if (const Literal* literal = instruction->literal()) {
       for (const std::byte byte : literal->bytes()) own = own * 257 + static_cast<size_t>(byte);
     }

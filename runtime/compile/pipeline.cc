@@ -73,7 +73,11 @@ absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend
       Infallible("offloading", [&] { Offload(module); }),
       Infallible("combining all-reduces", [&] { CombineAllReduces(module); }),
       {"lowering for the platform", [&] { return backend.Lower(module); }},
-      Infallible("fusion", [&] { Fuse(module, backend.fusion_options()); backend.Refine(module); }),
+      Infallible("fusion",
+                 [&] {
+                   Fuse(module, backend.fusion_options());
+                   backend.Refine(module);
+                 }),
   };
   if (cancellation != nullptr) CHORUS_RETURN_IF_ERROR(cancellation->status());
   for (const Pass& pass : passes) {

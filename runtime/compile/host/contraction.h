@@ -20,7 +20,8 @@ struct Contraction {
   /// Whether the elements of `b` follow each other along the depth.
   bool b_along_depth = false;
   /// If generated code computes `b`, its strides are those of the largest array that this reads,
-  /// and serve only to prefetch. These are the bits of that array's elements, or 0 if there is none.
+  /// and serve only to prefetch. These are the bits of that array's elements, or 0 if there is
+  /// none.
   int b_bits = 32;
   /// Whether each element of `a` and `b` is two bf16 numbers, which are neighbours in depth.
   bool pairs = false;
@@ -56,6 +57,8 @@ struct ContractionOperands {
   const void* residual = nullptr;
 
   Lookahead next;
+  /// As for RunParts, which a routine may ignore.
+  bool backwards = false;
 };
 
 }  // namespace chorus::compile

@@ -135,7 +135,7 @@ Contraction ContractionLoops::Describe(const Affine& a, const Affine& b) const {
           a.constant(),
           b.constant(),
           HostByteWidth(product_.shape().type()),
- !variables_.depth.empty() && b.FactorOf(variables_.depth.back()) == 1};
+          !variables_.depth.empty() && b.FactorOf(variables_.depth.back()) == 1};
 }
 
 }  // namespace chorus::compile

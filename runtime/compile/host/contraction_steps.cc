@@ -21,6 +21,10 @@ namespace {
 using hlo::Instruction;
 using Routine = std::variant<Gemm, NarrowGemm, SkinnyGemm, Winograd>;
 
+// Weights up to this many times the size of the second caches are partly there, and the rest is
+// near.
+constexpr int64_t kCachedLevel2s = 4;
+
 Routine Choose(const OutlinedContraction& outlined, const Processor& processor, int threads) {
   if (outlined.routine == kWinograd) return Winograd(outlined.product, processor, threads);
   if (outlined.routine == kSkinny) return SkinnyGemm(outlined.shape, processor, threads);
@@ -36,9 +40,9 @@ class Origin {
     if (source.array->opcode() != hlo::Opcode::kParameter) return;
     array_ = inputs[source.array->parameter_number()];
     for (const ContractionLoops::Start& start : source.starts) {
-      starts_.push_back({inputs[start.scalar->parameter_number()], start.variable->max,
-                         source.offset.FactorOf(start.variable) *
-                             BitWidth(source.array->shape().type())});
+      starts_.push_back(
+          {inputs[start.scalar->parameter_number()], start.variable->max,
+           source.offset.FactorOf(start.variable) * BitWidth(source.array->shape().type())});
     }
   }
 
@@ -119,7 +123,9 @@ class ContractionStep final : public Step {
         .epilogue_arrays = arrays + inputs_,
         .epilogue = Address<EpilogueFunction>(functions_.epilogue),
         .residual = residual_ ? frame.Address(*residual_) : nullptr,
-        .next = next_ == nullptr ? Lookahead() : Lookahead{next_->b_.In(frame), next_->first_reads_}};
+        .next =
+            next_ == nullptr ? Lookahead() : Lookahead{next_->b_.In(frame), next_->first_reads_},
+        .backwards = !runs_.empty() && runs_[frame.device]++ % 2 != 0};
     std::visit([&](const auto& x) { x.Run(operands); }, routine_);
     if (repair_) repair_->Run(operands);
     return absl::OkStatus();
@@ -129,8 +135,11 @@ class ContractionStep final : public Step {
                       routine_);
   }
 
-  bool has_weights() const { return !first_reads_.empty() && first_reads_[0].bytes > 0; }
+  int64_t weights_bytes() const { return b_.array().size; }
+  bool has_first_reads() const { return !first_reads_.empty() && first_reads_[0].bytes > 0; }
   void set_next(const ContractionStep* next) { next_ = next; }
+  /// Makes every other run go backwards.
+  void Alternate(int devices) { runs_.resize(devices); }
 
  private:
   template <class Signature>
@@ -149,6 +158,7 @@ class ContractionStep final : public Step {
   std::optional<plan::Slice> residual_;
   std::vector<Stripes> first_reads_;
   const ContractionStep* next_ = nullptr;
+  mutable std::vector<uint8_t> runs_;
 };
 
 double CodeSize(const hlo::Computation& fused) {
@@ -183,9 +193,10 @@ StepPtr ContractionSteps::Make(const Instruction& fusion, const plan::Plan& plan
                                   DefineSkinnyKernel(builder, name, fusion, processor_);
                                 });
   } else if (outlined.produced) {
-    functions.produce = Generate(fused, 0, 20, [this, &fusion](Builder& builder, const std::string& name) {
-      DefineProducer(builder, name, fusion, processor_);
-    });
+    functions.produce =
+        Generate(fused, 0, 20, [this, &fusion](Builder& builder, const std::string& name) {
+          DefineProducer(builder, name, fusion, processor_);
+        });
   }
   if (outlined.epilogue != nullptr) {
     const hlo::Computation& epilogue = *outlined.epilogue->callee();
@@ -200,13 +211,20 @@ StepPtr ContractionSteps::Make(const Instruction& fusion, const plan::Plan& plan
                                            Choose(outlined, processor_, threads_), functions);
 }
 
-void ContractionSteps::Chain(const Steps& steps) {
+void ContractionSteps::Chain(const Steps& steps) const {
+  std::vector<ContractionStep*> contractions;
+  int64_t bytes = 0;
+  for (const StepPtr& step : steps) {
+    auto* contraction = dynamic_cast<ContractionStep*>(step.get());
+    if (contraction == nullptr) continue;
+    contractions.push_back(contraction);
+    bytes += contraction->weights_bytes();
+  }
+  const bool is_cached = bytes <= kCachedLevel2s * processor_.level2_bytes * threads_;
   const ContractionStep* next = nullptr;
-  for (auto it = steps.rbegin(); it != steps.rend(); ++it) {
-    auto* step = dynamic_cast<ContractionStep*>(it->get());
-    if (step == nullptr) continue;
-    step->set_next(next);
-    if (step->has_weights()) next = step;
+  for (auto it = contractions.rbegin(); it != contractions.rend(); ++it) {
+    is_cached ? (*it)->Alternate(devices_) : (*it)->set_next(next);
+    if ((*it)->has_first_reads()) next = *it;
   }
 }
 

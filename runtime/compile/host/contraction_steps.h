@@ -13,14 +13,14 @@ namespace chorus::compile {
 /// Serves one compilation.
 class ContractionSteps {
  public:
-  ContractionSteps(const Processor& processor, int threads, Jit& jit)
-      : processor_(processor), threads_(threads), jit_(jit) {}
+  ContractionSteps(const Processor& processor, int threads, int devices, Jit& jit)
+      : processor_(processor), threads_(threads), devices_(devices), jit_(jit) {}
 
   int64_t ScratchBytes(const hlo::Instruction& fusion) const;
   StepPtr Make(const hlo::Instruction& fusion, const plan::Plan& plan);
 
-  /// Tells each contraction among `steps` whose weights come next.
-  static void Chain(const Steps& steps);
+  /// Tells each contraction among `steps` whose weights come next, or else that they stay cached.
+  void Chain(const Steps& steps) const;
 
  private:
   // Equal computations share their code, unless they differ in `detail`.
@@ -28,7 +28,7 @@ class ContractionSteps {
                                 Jit::Generator generator);
 
   const Processor& processor_;
-  int threads_;
+  int threads_, devices_;
   Jit& jit_;
   ComputationSet distinct_;
   std::map<std::pair<const hlo::Computation*, int64_t>, const Jit::Function*> functions_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <unordered_map>
-#include <cstdlib>
 
 #include "chorus/runtime/compile/host/narrow_gemm.h"
 #include "chorus/runtime/compile/host/outlined_contraction.h"
@@ -20,9 +19,8 @@ using enum hlo::Opcode;
 
 // Smaller products are faster as generated loops, which also fuse.
 constexpr int64_t kMinProducts = 2048;
-inline int64_t Knob(const char* n, int64_t v) { const char* s = getenv(n); return s ? atol(s) : v; }
 // Fewer weights do not repay a kernel of their own, or with several rows, one beside Gemm's tiles.
-const int64_t kMinSkinnyWeights = Knob("MS", 16 << 10), kMinUncachedWeights = Knob("MU",128 << 10);
+constexpr int64_t kMinSkinnyWeights = 16 << 10, kMinUncachedWeights = 128 << 10;
 constexpr size_t kMaxProducerSize = 16;
 
 // Sums of these are exact in floating point, where they are faster.
@@ -107,8 +105,8 @@ bool SuitsSkinny(Op product) {
   const Producer producer(product->operand(b));
   if (rows > 1) {
     const bool is_narrow = producer.bytes < 3 * static_cast<double>(weights);
-    return is_narrow || (shape.b_along_depth ? shape.depth.back().a == 1
-                                                  : weights >= kMinUncachedWeights);
+    return is_narrow ||
+           (shape.b_along_depth ? shape.depth.back().a == 1 : weights >= kMinUncachedWeights);
   }
   // A generated loop would compute a matrix where it is used, and never store it.
   const auto is_stored = [&](Op x) {
@@ -168,8 +166,8 @@ bool TakesPairs(Op product, std::string_view routine, const Processor& processor
   return IsStoredInPairs(loops, loops.SourceOf(1 - loops.column_operand()));
 }
 
-// The product with sums in f32 or f64, and for Gemm with any padding applied beforehand. If that adds
-// zeros to floats, the attribute `padding` says where they are.
+// The product with sums in f32 or f64, and for Gemm with any padding applied beforehand. If that
+// adds zeros to floats, the attribute `padding` says where they are.
 Op Canonical(Op product, std::string_view routine, const Processor& processor) {
   const ElementType type =
       TakesPairs(product, routine, processor) ? ElementType::kBF16 : SumType(*product);
@@ -201,8 +199,9 @@ Ops Absorbed(Op product, std::string_view routine, const ContractionLoops& loops
   const Instruction* source = loops.SourceOf(operand).array;
   if (operand == loops.column_operand() && product->opcode() == kDot) {
     Producer producer(x);
-    const bool is_compressed = producer.Contains(source) && producer.Converts() &&
-                               producer.bytes < 0.75 * static_cast<double>(x->shape().device_bytes());
+    const bool is_compressed =
+        producer.Contains(source) && producer.Converts() &&
+        producer.bytes < 0.75 * static_cast<double>(x->shape().device_bytes());
     if (routine == kSkinny || is_compressed) return std::move(producer.members);
   }
   Ops views;
@@ -239,15 +238,15 @@ void Outline(Op product, std::string_view routine) {
   Ops inputs, operands;
   for (int i = 0; i < 2; ++i) {
     std::unordered_map<Op, Op> clones;
-    operands.push_back(
-        CloneInto(fused, product->operand(i), Absorbed(product, routine, loops, i), clones, inputs));
+    operands.push_back(CloneInto(fused, product->operand(i), Absorbed(product, routine, loops, i),
+                                 clones, inputs));
   }
   fused.set_root(fused.AddClone(*product, operands));
   if (transpose != nullptr) fused.set_root(fused.AddClone(*transpose, {fused.root()}));
   hlo::Attributes attributes = {.fusion_kind = hlo::FusionKind::kCustom};
   attributes.target = routine;
-  const Op fusion =
-      product->parent()->Add(kFusion, fused.root()->shape(), inputs, std::move(attributes), {&fused});
+  const Op fusion = product->parent()->Add(kFusion, fused.root()->shape(), inputs,
+                                           std::move(attributes), {&fused});
   fusion->set_name(product->name());
   Replace(transpose != nullptr ? transpose : product, fusion);
   // Its uses would make its operands seem shared.

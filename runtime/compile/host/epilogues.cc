@@ -18,7 +18,8 @@ bool IsEpilogue(const hlo::Computation& fused, int sums) {
   std::unordered_set<Op> derived = {fused.parameter(sums)};
   for (const Op x : fused.PostOrder()) {
     const hlo::Opcode opcode = x->opcode();
-    const bool is_derived = std::ranges::any_of(x->operands(), [&](Op y) { return derived.contains(y); });
+    const bool is_derived =
+        std::ranges::any_of(x->operands(), [&](Op y) { return derived.contains(y); });
     if (hlo::IsElementwise(opcode) || opcode == kReshape) {
       if (is_derived) derived.insert(x);
     } else if (is_derived || (opcode != kParameter && opcode != kConstant && opcode != kBroadcast &&
@@ -56,7 +57,8 @@ void Merge(Op contraction, Op kernel) {
   hlo::Computation& fused = *contraction->callee();
   Ops inputs = contraction->operands(), operands;
   for (const Op operand : kernel->operands()) {
-    operands.push_back(operand == contraction ? fused.root() : fused.AddParameter(operand->shape()));
+    operands.push_back(operand == contraction ? fused.root()
+                                              : fused.AddParameter(operand->shape()));
     if (operand != contraction) inputs.push_back(operand);
   }
   fused.set_root(fused.AddClone(*kernel, operands));

@@ -30,7 +30,8 @@ void FuseExactProducts(hlo::Module& module) {
   for (hlo::Computation* computation : GlobalComputations(module)) {
     for (const Op sum : computation->instructions()) {
       const ElementType type = sum->shape().type();
-      if (sum->opcode() != kAdd || (type != ElementType::kF32 && type != ElementType::kF64)) continue;
+      if (sum->opcode() != kAdd || (type != ElementType::kF32 && type != ElementType::kF64))
+        continue;
       const int side = sum->operand(0)->opcode() == kMultiply ? 0 : 1;
       const Op product = sum->operand(side), term = sum->operand(1 - side);
       if (product->opcode() != kMultiply || product->uses().size() > 1 ||

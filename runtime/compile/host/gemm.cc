@@ -12,13 +12,12 @@ namespace chorus::compile {
 namespace {
 
 constexpr int64_t kMaxBlockDepth = 512, kMaxBlockColumns = 512, kBlockRows = 48;
-constexpr int64_t kFewRows = 32, kDistantStride = 128, kStreamedDepth = 32;
+constexpr int64_t kFewRows = 64, kDistantStride = 128, kStreamedDepth = 32, kUnpackedDepth = 128;
 constexpr int64_t kMinDepthPart = 512, kMaxPartsPerThread = 8;
 // A part of the depth adds this many blocks to its sums at most, which bounds their error.
 constexpr int64_t kMaxDepthBlocks = 128;
 // Smaller arrays are not worth prefetching.
 constexpr int64_t kCachedBytes = 64 << 10;
-inline int64_t Knob(const char* n, int64_t v) { const char* s = getenv(n); return s ? atol(s) : v; }
 constexpr double kCyclesPerThread = 4000, kCyclesPerPart = 100000;
 
 // The size of the parts when `total` is cut evenly into as few as are at most `limit`.
@@ -60,7 +59,8 @@ class Gemm::Worker {
       const int64_t vectors = std::min(gemm_.block_vectors_, part.vectors.end - block.vector);
       accumulate_ = block.depth > part.depth.first;
       if (!accumulate_) CutPanels(block.vector, vectors);
-      StartBlock(block.batch, block.depth, std::min(gemm_.block_depth_, part.depth.end - block.depth));
+      StartBlock(block.batch, block.depth,
+                 std::min(gemm_.block_depth_, part.depth.end - block.depth));
 
       const Block next = After(part, block);
       next_b_.Clear();
@@ -78,7 +78,8 @@ class Gemm::Worker {
         QueueRows(row + rows, NextRows(part.rows.end - row - rows));
         ahead_.TakeFrom(next_b_, CeilDivide(part.rows.end - row, kBlockRows));
         MultiplyRows(row, rows);
-        if (finishes) operands_.epilogue(operands_.epilogue_arrays, c_row, rows, block.vector, vectors);
+        if (finishes)
+          operands_.epilogue(operands_.epilogue_arrays, c_row, rows, block.vector, vectors);
       }
       block = next;
     }
@@ -113,7 +114,8 @@ class Gemm::Worker {
     if (operands_.residual == nullptr || !gemm_.prefetches_c_) return;
     const int64_t stride = gemm_.columns_ * sizeof(T);
     const uintptr_t start = first_row * stride + first_vector * gemm_.vector_bytes_;
-    ahead_.Add(Stripes{start, vectors * gemm_.vector_bytes_, rows, stride}.From(operands_.residual));
+    ahead_.Add(
+        Stripes{start, vectors * gemm_.vector_bytes_, rows, stride}.From(operands_.residual));
   }
 
   void QueueRows(int64_t first_row, int64_t rows) {
@@ -121,7 +123,8 @@ class Gemm::Worker {
     int64_t offsets[kBlockRows];
     FillOffsets(shape_.rows, &Axis::a, first_row, rows, offsets);
     const Stripes run = {.bytes = arguments_.depth * shape_.element_bytes};
-    for (const int64_t offset : std::span(offsets, rows)) ahead_.Add(run.From(a_ + offset + a_depths_[0]));
+    for (const int64_t offset : std::span(offsets, rows))
+      ahead_.Add(run.From(a_ + offset + a_depths_[0]));
   }
 
   void CutPanels(int64_t first_vector, int64_t vectors) {
@@ -159,8 +162,8 @@ class Gemm::Worker {
         operands_.produce(operands_.arrays, batch, first_depth, depth, panel.first_vector,
                           panel.vectors, packed);
       } else if (gemm_.packs_b_) {
-        tiles_.pack(b(), other_depths_, depth, b_columns_ + panel.first_column, panel.columns, packed,
-                    panel.b_stride);
+        tiles_.pack(b(), other_depths_, depth, b_columns_ + panel.first_column, panel.columns,
+                    packed, panel.b_stride);
       } else {
         panel.b = b() + other_depths_[0] + b_columns_[panel.first_column];
         panel.b_stride = shape_.depth[0].b;
@@ -275,12 +278,18 @@ Gemm::Gemm(Contraction contraction, const Processor& processor, int max_threads,
   // One tile of rows uses `b` once, so a block may as well stay in the first cache, and be shaped
   // to read along memory.
   const bool one_tile = own_rows <= GemmTiles<float>::kMaxRows;
-  const int64_t block_bytes = one_tile ? 32 << 10 : processor.level2_bytes / Knob("L2", 4);
-  const bool streams_rows =
-      one_tile && own_vectors > tile_vectors && !shape_.b_along_depth;
-  block_depth_ = EvenPart(CeilDivide(depth_, depth_parts_), streams_rows ? kStreamedDepth
-                                                            : packs_a_   ? kMaxBlockDepth / 2
-                                                                         : kMaxBlockDepth);
+  const int64_t block_bytes = one_tile ? 32 << 10 : processor.level2_bytes / 4;
+  const bool streams_rows = one_tile && own_vectors > tile_vectors && !shape_.b_along_depth;
+  int64_t most_depth = streams_rows ? kStreamedDepth
+                       : packs_a_   ? kMaxBlockDepth / 2
+                                    : kMaxBlockDepth;
+  // Lines that are a large power of two apart compete for a few sets of the cache.
+  if (const int64_t stride = std::abs(shape_.depth[0].b);
+      !packs_b_ && stride > tile_vectors * lanes) {
+    const int64_t fit = processor.level2_bytes / shape_.element_bytes / (stride & -stride);
+    most_depth = std::min(most_depth, std::clamp(fit, kStreamedDepth, kUnpackedDepth));
+  }
+  block_depth_ = EvenPart(CeilDivide(depth_, depth_parts_), most_depth);
   const int64_t most_vectors =
       std::clamp(block_bytes / (block_depth_ * vector_bytes_ * tile_vectors), int64_t{1},
                  kMaxBlockColumns / (lanes * tile_vectors)) *
@@ -298,10 +307,10 @@ Gemm::Gemm(Contraction contraction, const Processor& processor, int max_threads,
                std::max<int64_t>(kMaxParts / parts(), 1)));
 
   const int64_t cached = processor.level2_bytes * threads_ / 2;
-  prefetches_a_ = Knob("PA", 1) && shape_.depth.size() == 1 && shape_.depth[0].a == 1 &&
+  prefetches_a_ = shape_.depth.size() == 1 && shape_.depth[0].a == 1 &&
                   batches_ * rows_ * depth_ * shape_.element_bytes > cached;
   prefetches_c_ = result_bytes() > cached;
-  if (Knob("PB", 1) && batches_ * depth_ * columns_ * shape_.b_bits / 8 > kCachedBytes) {
+  if (batches_ * depth_ * columns_ * shape_.b_bits / 8 > kCachedBytes) {
     depth_stride_ = SingleStride(shape_.depth, &Axis::b);
     column_stride_ = SingleStride(shape_.columns, &Axis::b);
   }

@@ -23,7 +23,8 @@ void DefineProducer(Builder& builder, const std::string& name, const hlo::Instru
     const auto evaluate = [&](const Affine& column, const Affine& step, Value mask, int count) {
       const int b = outlined.loops.column_operand();
       const Place place = {outlined.loops.IndexAt(b, {batch, 0, column, step}), mask};
-      const Value value = builder.Splat(emitter.Evaluate(*outlined.product.operand(b), place), count);
+      const Value value =
+          builder.Splat(emitter.Evaluate(*outlined.product.operand(b), place), count);
       return mask ? Select(mask, value, 0) : value;
     };
     const auto vector_of = [&](Value line, Value vector) {
@@ -69,7 +70,8 @@ void DefineEpilogue(Builder& builder, const std::string& name, const hlo::Comput
             addressing.BindLanes(addressing.Bind(vector, 0, (columns - 1) / lanes), lanes, columns);
         const Affine start = addressing.Bind(row, 0, shape.element_count() / columns - 1) * columns;
         place.index = addressing.atoms().Delinearize(start + place.index[0], shape.dims());
-        addressing.StoreElement(arrays.back(), shape, place, emitter.Evaluate(*fused.root(), place));
+        addressing.StoreElement(arrays.back(), shape, place,
+                                emitter.Evaluate(*fused.root(), place));
       });
     });
     return Value();

@@ -30,7 +30,8 @@ struct Singles {
 #ifdef __x86_64__
 struct Pairs {
   template <class Vector>
-  [[gnu::target("avx512f,avx512bf16")]] static void Add(Vector& sum, const float& a, const Vector& b) {
+  [[gnu::target("avx512f,avx512bf16")]] static void Add(Vector& sum, const float& a,
+                                                        const Vector& b) {
     sum = _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(_mm512_set1_ps(a)),
                            reinterpret_cast<__m512bh>(b));
   }
@@ -189,7 +190,9 @@ CHORUS_DEFINE_ISA(Portable, , 16, 16, Singles);
 #ifdef __x86_64__
 CHORUS_DEFINE_ISA(Avx2, [[gnu::target("avx2,fma")]], 32, 16, Singles);
 CHORUS_DEFINE_ISA(Avx512, [[gnu::target("avx512f,avx512dq,avx512vl,fma")]], 64, 32, Singles);
-CHORUS_DEFINE_ISA(Avx512Pairs, [[gnu::flatten]] [[gnu::target("avx512f,avx512dq,avx512vl,avx512bf16")]], 64, 32, Pairs);
+CHORUS_DEFINE_ISA(Avx512Pairs,
+                  [[gnu::flatten]] [[gnu::target("avx512f,avx512dq,avx512vl,avx512bf16")]], 64, 32,
+                  Pairs);
 #endif
 
 template <class T, class Isa, int kRows, int kVectors>
@@ -220,7 +223,8 @@ const GemmTiles<T>& Table() {
 }  // namespace
 
 template <class T>
-const GemmTiles<T>& GemmTiles<T>::For([[maybe_unused]] int vector_bytes, [[maybe_unused]] bool pairs) {
+const GemmTiles<T>& GemmTiles<T>::For([[maybe_unused]] int vector_bytes,
+                                      [[maybe_unused]] bool pairs) {
 #ifdef __x86_64__
   if constexpr (std::is_same_v<T, float>) {
     if (pairs) return Table<T, Avx512Pairs<T>>();

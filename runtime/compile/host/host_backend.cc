@@ -47,13 +47,9 @@ class KernelStep final : public Step {
     if (threads_ == 1) {
       kernel(arrays, 0, 1);
     } else {
-      // Every other run goes backwards through each thread's share, and so starts with what the
-      // last one left in the cache.
-      const int share = parts_ / threads_;
-      const bool backwards = share > 1 && runs_[frame.device]++ % 2 != 0;
-      RunParts(threads_, parts_, [&](int part, int) {
-        kernel(arrays, backwards ? part + share - 1 - 2 * (part % share) : part, parts_);
-      });
+      RunParts(
+          threads_, parts_, [&](int part, int) { kernel(arrays, part, parts_); },
+          runs_[frame.device]++ % 2 != 0);
     }
     return absl::OkStatus();
   }
@@ -74,7 +70,7 @@ class HostBackend final : public Backend {
         devices_(options.devices),
         processor_(Processor::Detect()),
         jit_(processor_, std::move(options.cache)),
-        contractions_(std::in_place, processor_, threads_, jit_) {}
+        contractions_(std::in_place, processor_, threads_, devices_, jit_) {}
 
   bool has_factorizations() const override { return true; }
 
@@ -143,7 +139,7 @@ class HostBackend final : public Backend {
   }
 
   Steps Arrange(Steps steps) override {
-    ContractionSteps::Chain(steps);
+    contractions_->Chain(steps);
     return steps;
   }
 

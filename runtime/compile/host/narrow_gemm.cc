@@ -82,8 +82,8 @@ std::span<const int64_t> Block(const std::vector<int64_t>& offsets, size_t first
 bool NarrowGemm::Suits(Contraction contraction, const Processor& processor) {
   MergeNeighbours(contraction.depth);
   const int64_t depth = Size(contraction.depth);
-  return !contraction.pairs && contraction.depth.back().a == 1 && Size(contraction.rows) >= kMinRows &&
-         depth <= kMaxDepth &&
+  return !contraction.pairs && contraction.depth.back().a == 1 &&
+         Size(contraction.rows) >= kMinRows && depth <= kMaxDepth &&
          CostPerRow(contraction, processor.vector_bytes / contraction.element_bytes) <
              depth * 3 / 4;
 }

@@ -10,7 +10,10 @@
 
 namespace chorus::compile {
 
-inline constexpr int64_t kLineBytes = 64;
+inline constexpr int64_t kLineBytes = 64, kPageBytes = 4096;
+/// A prefetch stalls while its page is looked up, so one line of each is asked for this much
+/// sooner.
+inline constexpr int64_t kPageLeadBytes = 10 * kPageBytes;
 
 /// Brings a line into the core's second cache. The address need not be valid, so it is a number.
 [[gnu::always_inline]] inline void Prefetch(uintptr_t address) {

@@ -1,7 +1,6 @@
 #include "chorus/runtime/compile/host/skinny_gemm.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 
 #include "chorus/runtime/compile/host/team.h"
@@ -9,13 +8,14 @@
 
 namespace chorus::compile {
 namespace {
-inline int64_t Knob(const char* n, int64_t v) { const char* s = getenv(n); return s ? atol(s) : v; }
 
 // The prefetches run this far ahead of the unit in use, and an idle thread goes on further.
-const int64_t kAheadBytes = Knob("AH", 10 << 10), kIdleBytes = Knob("ID", 256 << 10);
-const int64_t kMaxUnitBytes = 128 << 10, kBytesPerPart = Knob("BP", 64 << 10), kMaxPartsPerThread = Knob("PP", 16);
+constexpr int64_t kAheadBytes = 10 << 10, kIdleBytes = 256 << 10;
+constexpr int64_t kMaxUnitBytes = 128 << 10, kBytesPerPart = 64 << 10, kMaxPartsPerThread = 16;
 // No sum takes more units than this one after another, which bounds its error.
 constexpr int64_t kMaxUnitsPerSum = 256;
+// Sums are cleared and added up, which costs little beside this many steps for each of their rows.
+constexpr int64_t kDepthPerSum = 96;
 constexpr int64_t kMaxSumsBytes = 256 << 10, kElementsPerThread = 32 << 10;
 constexpr double kCyclesPerThread = 2500, kBytesPerCycle = 12;
 
@@ -34,14 +34,16 @@ SkinnyTiling::SkinnyTiling(const Contraction& shape, const Processor& processor)
   } else {
     width = static_cast<int>(std::min<int64_t>(width, CeilDivide(columns, lanes)));
     panels = CeilDivide(columns, int64_t{width} * lanes);
-    unit_depth = panels == 1 ? 32 : rows > 4 ? 16 : Knob("UD", 8);
+    unit_depth = panels == 1 ? 32 : rows > 4 ? 16 : 8;
     units = CeilDivide(depth, unit_depth);
   }
   Axes stored = along_depth ? shape.columns : shape.depth;
   for (const Axis& axis : along_depth ? shape.depth : shape.columns) stored.push_back(axis);
   const int64_t bytes = (along_depth ? width * depth : unit_depth * columns) * shape.b_bits / 8;
-  // The processor's own prefetcher does as well on long runs.
   if (SingleStride(stored, &Axis::b) == 1 && bytes <= kMaxUnitBytes) unit_bytes = bytes;
+  // The processor's own prefetcher does as well on long rows, unless there is much to compute.
+  const bool has_long_rows = !along_depth && bytes >= unit_depth * kPageBytes / 2;
+  prefetches = unit_bytes > 0 && !(has_long_rows && rows == 1 && shape.b_bits >= 32);
 }
 
 SkinnyGemm::SkinnyGemm(Contraction contraction, const Processor& processor, int max_threads)
@@ -57,14 +59,13 @@ SkinnyGemm::SkinnyGemm(Contraction contraction, const Processor& processor, int 
                            static_cast<double>(weights * (rows + 2)) / (2 * tiling_.lanes));
   threads_ = static_cast<int>(std::clamp<double>(cycles_ / kCyclesPerThread, 1, max_threads));
   const int64_t wanted =
-      threads_ == 1 ? 1
-                    : threads_ * std::clamp<int64_t>(bytes / threads_ / kBytesPerPart, 1,
-                                                     kMaxPartsPerThread);
+      threads_ == 1
+          ? 1
+          : threads_ * std::clamp<int64_t>(bytes / threads_ / kBytesPerPart, 1, kMaxPartsPerThread);
   if (tiling_.along_depth) {
     unit_parts_ = std::min(wanted, batches_ * tiling_.units);
   } else {
-    // Sums are cleared and added up, which must cost little beside the products in them.
-    int64_t per_batch = std::min(CeilDivide(wanted, batches_), depth / (Knob("DP", 96) * rows));
+    int64_t per_batch = std::min(CeilDivide(wanted, batches_), depth / (kDepthPerSum * rows));
     if (batches_ % threads_ != 0 && batches_ < 4 * int64_t{threads_})
       per_batch = std::max<int64_t>(per_batch / threads_, 1) * threads_;
     per_batch = std::clamp(per_batch, CeilDivide(tiling_.units, kMaxUnitsPerSum), tiling_.units);
@@ -108,22 +109,25 @@ void SkinnyGemm::RunPart(const ContractionOperands& operands, int part, int thre
     sums = operands.scratch + unit_part * sums_bytes();
     const int64_t panel_bytes = int64_t{tiling_.width} * vector_bytes_;
     for (int64_t row = 0; row < tiling_.groups * tiling_.group_rows; ++row) {
-      std::memset(sums + (row * tiling_.panels + first_panel) * panel_bytes, 0,
-                  (end_panel - first_panel) * panel_bytes);
+      std::memset(
+          sums + row * tiling_.padded_columns() * shape_.element_bytes + first_panel * panel_bytes,
+          0, (end_panel - first_panel) * panel_bytes);
     }
   }
   // At the end of a thread's share, its prefetches turn to the next step's weights.
   const int64_t end = FirstUnit(unit_part + 1), unit_bytes = tiling_.unit_bytes;
-  const int64_t lead = unit_bytes == 0 ? 0 : CeilDivide(kAheadBytes, unit_bytes) + 1;
+  const int64_t lead = tiling_.prefetches ? CeilDivide(kAheadBytes, unit_bytes) + 1 : 0;
   Stripes next = operands.next.For(thread);
   const bool is_last = next.bytes > 0 && EndsShare(threads_, unit_parts_ * panel_parts_, part);
+  for (int64_t at = 0; is_last && at < std::min(next.bytes, kPageLeadBytes); at += kPageBytes)
+    Prefetch(next.start + at);
   const int64_t turn = is_last && next.count == 1 ? end - lead : end;
   for (int64_t unit = FirstUnit(unit_part), count = 0; unit < end; unit += count) {
     const int64_t own = unit % tiling_.units;
     count = std::min((unit < turn ? turn : end) - unit, tiling_.units - own);
-    const uintptr_t ahead =
-        unit < turn ? reinterpret_cast<uintptr_t>(operands.b) + OffsetOfUnit(unit) + lead * unit_bytes
-                    : next.start;
+    const uintptr_t ahead = unit < turn ? reinterpret_cast<uintptr_t>(operands.b) +
+                                              OffsetOfUnit(unit) + lead * unit_bytes
+                                        : next.start;
     operands.skinny(operands.arrays, unit / tiling_.units, own, own + count, first_panel, end_panel,
                     ahead, sums);
     if (unit >= turn) next.start += count * unit_bytes, next.bytes -= count * unit_bytes;
@@ -168,8 +172,10 @@ void SkinnyGemm::Run(const ContractionOperands& operands) const {
   // A team takes only so many parts at a time.
   const int64_t parts = unit_parts_ * panel_parts_;
   for (int64_t first = 0; first < parts; first += kMaxParts) {
-    RunParts(threads_, static_cast<int>(std::min<int64_t>(parts - first, kMaxParts)),
-             [&](int part, int thread) { RunPart(operands, static_cast<int>(first) + part, thread); });
+    RunParts(
+        threads_, static_cast<int>(std::min<int64_t>(parts - first, kMaxParts)),
+        [&](int part, int thread) { RunPart(operands, static_cast<int>(first) + part, thread); },
+        operands.backwards);
   }
   if (tiling_.along_depth) return;
   shape_.element_bytes == 4 ? AddParts<float>(operands) : AddParts<double>(operands);

@@ -19,11 +19,13 @@ struct SkinnyTiling {
   /// The rows pass over a unit in this many groups, with their sums in registers.
   int64_t groups, group_rows;
   int64_t unit_depth = 0, units, panels = 1;
-  /// Zero if the units are not worth prefetching.
+  /// Zero if the units are long, or lie apart.
   int64_t unit_bytes = 0;
+  bool prefetches = false;
 
-  /// Of each row of the sums, if the lanes go along the columns.
-  int64_t padded_columns() const { return panels * width * lanes; }
+  /// Of each row of the sums, if the lanes go along the columns. One vector more than the panels
+  /// keeps the rows out of each other's sets of the cache.
+  int64_t padded_columns() const { return (panels * width + 1) * lanes; }
 };
 
 class SkinnyGemm {

@@ -14,6 +14,8 @@ namespace {
 
 // This many steps in depth are summed apart from the others, which bounds the error.
 constexpr int64_t kBlockSteps = 256;
+// A few such units fit the first cache.
+constexpr int64_t kSmallUnitBytes = 10 << 10;
 
 // Leaves the total of the lanes of x[i] in lane i of the results, taken as one vector.
 Values AddLanes(Values x) {
@@ -53,6 +55,8 @@ class SkinnyEmitter {
     builder_.For(units_[0], units_[1], [&](Value unit) {
       const Value ahead = Advance(ahead_, kInt8, (unit - units_[0]) * tiling_.unit_bytes);
       if (tiling_.along_depth) {
+        for (int64_t at = 0; at < tiling_.unit_bytes; at += kPageBytes)
+          PrefetchLine(Advance(ahead, kInt8, Int(kPageLeadBytes + at)), 2);
         return ForGroups([&](Value group) { AlongDepth(unit, group, ahead); });
       }
       builder_.For(panels_[0], panels_[1], [&](Value panel) {
@@ -75,10 +79,10 @@ class SkinnyEmitter {
     Index members;
     for (int64_t i = 0; i < count; ++i) {
       const Affine member = first + i;
-      members.push_back(member.max() < size
-                            ? member
-                            : addressing_.Bind(Min(addressing_.ValueOf(member), size - 1), 0,
-                                               size - 1));
+      members.push_back(
+          member.max() < size
+              ? member
+              : addressing_.Bind(Min(addressing_.ValueOf(member), size - 1), 0, size - 1));
     }
     return members;
   }
@@ -86,8 +90,9 @@ class SkinnyEmitter {
   Value Element(int operand, const ContractionLoops::Position& position, Value mask) {
     const hlo::Instruction& array = *outlined_.product.operand(operand);
     const ElementType type = array.shape().type();
-    Value value = builder_.Splat(
-        emitter_.Evaluate(array, {outlined_.loops.IndexAt(operand, position), mask}), tiling_.lanes);
+    Value value =
+        builder_.Splat(emitter_.Evaluate(array, {outlined_.loops.IndexAt(operand, position), mask}),
+                       tiling_.lanes);
     value = shape_.pairs ? ToBits(value, type) : Convert(value, type, type_);
     // Lanes along the depth are added up, so those beyond its end must be zero.
     return mask && tiling_.along_depth ? Select(mask, value, 0) : value;
@@ -99,8 +104,8 @@ class SkinnyEmitter {
     const int b = outlined_.loops.column_operand();
     Values weights;
     for (const Place& column : columns) {
-      weights.push_back(Element(b, {batch_, 0, column.index[0], depth.index[0]},
-                                Both(column.mask, depth.mask)));
+      weights.push_back(
+          Element(b, {batch_, 0, column.index[0], depth.index[0]}, Both(column.mask, depth.mask)));
     }
     Value* sum = sums.data();
     for (const Affine& row : rows) {
@@ -115,9 +120,10 @@ class SkinnyEmitter {
 
   // Does the share of the prefetches that falls to one of a unit's `steps`.
   void PrefetchShare(Value ahead, Value step, int64_t steps) {
-    const int64_t bytes = CeilDivide(tiling_.unit_bytes, steps);
+    const int64_t bytes = tiling_.prefetches ? CeilDivide(tiling_.unit_bytes, steps) : 0;
+    const int level = tiling_.unit_bytes <= kSmallUnitBytes ? 1 : 2;
     for (int64_t at = 0; at < bytes; at += kLineBytes)
-      PrefetchLine(Advance(Advance(ahead, kInt8, step * bytes), kInt8, Int(at)));
+      PrefetchLine(Advance(Advance(ahead, kInt8, step * bytes), kInt8, Int(at)), level);
   }
 
   void AlongDepth(Value unit, Value group, Value ahead) {
@@ -131,8 +137,8 @@ class SkinnyEmitter {
       return builder_.Loop(builder_.scope(), first, end, initial, [&](Value i, const Values& sums) {
         PrefetchShare(ahead, group * steps + i, tiling_.groups * steps);
         const Affine step = addressing_.Bind(i, 0, steps - 1);
-        return Step(rows, columns, addressing_.BindLanes(step, tiling_.lanes, steps * tiling_.lanes),
-                    sums);
+        return Step(rows, columns,
+                    addressing_.BindLanes(step, tiling_.lanes, steps * tiling_.lanes), sums);
       });
     };
     Values totals = zeros;
@@ -164,12 +170,11 @@ class SkinnyEmitter {
                           Size(shape_.columns) % tiling_.width == 0 && tiling_.width <= sum_lanes_;
     const int count = together ? tiling_.width : 1;
     for (int i = 0; i < std::ssize(rows) * tiling_.width; i += count) {
-      const Affine column = together
-                                ? addressing_
-                                      .BindLanes(addressing_.Bind(unit, 0, tiling_.units - 1),
-                                                 tiling_.width, Size(shape_.columns))
-                                      .index[0]
-                                : columns[i % tiling_.width].index[0];
+      const Affine column = together ? addressing_
+                                           .BindLanes(addressing_.Bind(unit, 0, tiling_.units - 1),
+                                                      tiling_.width, Size(shape_.columns))
+                                           .index[0]
+                                     : columns[i % tiling_.width].index[0];
       const Affine offset = outlined_.loops.ResultAt({batch_, rows[i / tiling_.width], column, 0});
       addressing_.StoreElement(sums_, flat, {{offset}},
                                Lanes(totals[i / sum_lanes_], i % sum_lanes_, count));
@@ -183,8 +188,8 @@ class SkinnyEmitter {
     for (const Affine& vector : Members(panel, tiling_.width, CeilDivide(size, tiling_.lanes)))
       columns.push_back(addressing_.BindLanes(vector, tiling_.lanes, size));
     const Value first = unit * tiling_.unit_depth;
-    const Value count =
-        depth % tiling_.unit_depth == 0 ? Int(tiling_.unit_depth) : Min(depth - first, tiling_.unit_depth);
+    const Value count = depth % tiling_.unit_depth == 0 ? Int(tiling_.unit_depth)
+                                                        : Min(depth - first, tiling_.unit_depth);
     const Value done = (panel * tiling_.groups + group) * tiling_.unit_depth;
     const Values totals = builder_.Loop(
         builder_.scope(), Int(0), count, Values(rows.size() * columns.size(), Zero()),

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "chorus/runtime/hlo/module.h"
 #include "chorus/runtime/compile/host/processor.h"
 #include "chorus/runtime/compile/ir/builder.h"
+#include "chorus/runtime/hlo/module.h"
 
 namespace chorus::compile {
 

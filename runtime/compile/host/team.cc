@@ -154,7 +154,12 @@ class Team {
 
 void PrefetchWhileIdle(const Stripes& stripes) { idle_stripes = stripes, idle_done = 0; }
 
-void RunParts(int threads, int parts, Body body) {
+void RunParts(int threads, int parts, Body body, bool backwards) {
+  if (const int share = parts / threads; backwards && share > 1 && parts % threads == 0) {
+    return RunParts(threads, parts, [&](int part, int thread) {
+      body(part + share - 1 - 2 * (part % share), thread);
+    });
+  }
   if (threads <= 1) {
     for (int part = 0; part < parts; ++part) body(part, 0);
     return;

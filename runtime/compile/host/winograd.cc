@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <numeric>
-#include <cstdlib>
 
 #include "chorus/runtime/compile/host/gemm_tiles.h"
 #include "chorus/runtime/compile/host/team.h"
@@ -13,7 +12,6 @@
 
 namespace chorus::compile {
 namespace {
-inline int64_t Knob(const char* n, int64_t v) { const char* s = getenv(n); return s ? atol(s) : v; }
 
 constexpr int64_t kTaps = 9, kValues = 16;
 constexpr int64_t kMinFeatures = 32, kMaxInputs = 1024, kMinTiles = 32;
@@ -118,8 +116,8 @@ class Winograd::Worker {
     return input_ + ((image * plan_.height_.input + y) * plan_.width_.input + x) * plan_.inputs_;
   }
 
-  static void Spread(const Vector& a, const Vector& b, const Vector& c, Vector& first,
-                     Vector& plus, Vector& minus, Vector& last) {
+  static void Spread(const Vector& a, const Vector& b, const Vector& c, Vector& first, Vector& plus,
+                     Vector& minus, Vector& last) {
     const Vector ends = a + c;
     first = a, plus = (ends + b) * 0.5F, minus = (ends - b) * 0.5F, last = c;
   }
@@ -199,7 +197,8 @@ class Winograd::Worker {
     for (int64_t i = 0; V::Sum(spoiled) != 0 && i < down * across * columns; ++i) {
       const int64_t y = i / columns / across, x = i / columns % across, j = i % columns;
       float& result = to[(y * line + x) * outputs + j];
-      if (!std::isfinite(result)) result = DirectSum({tile.image, tile.y + y, tile.x + x}, first + j);
+      if (!std::isfinite(result))
+        result = DirectSum({tile.image, tile.y + y, tile.x + x}, first + j);
     }
     for (int64_t y = 0; operands_.epilogue != nullptr && y < down; ++y) {
       operands_.epilogue(operands_.epilogue_arrays, pixel + y * line, across, first / V::kLanes,
@@ -246,7 +245,7 @@ bool Winograd::Suits(const hlo::Instruction& convolution, const Processor& proce
   const int64_t tiles = result.dim(0) * CeilDivide(result.dim(1), 2) * CeilDivide(result.dim(2), 2);
   return std::min(inputs, outputs) >= kMinFeatures && inputs <= kMaxInputs &&
          inputs % kChunk == 0 && outputs % (processor.vector_bytes / 4) == 0 &&
-         tiles >= Knob("WT", kMinTiles) && 3 * tiles * outputs <= result.element_count();
+         tiles >= kMinTiles && 3 * tiles * outputs <= result.element_count();
 }
 
 Winograd::Winograd(const hlo::Instruction& convolution, const Processor& processor, int max_threads)
@@ -257,8 +256,9 @@ Winograd::Winograd(const hlo::Instruction& convolution, const Processor& process
   const std::vector<int64_t> strides = Strides(convolution.operand(1)->shape());
   const auto side = [&](int d) {
     const int64_t output = convolution.shape().dim(1 + d);
-    return Side{convolution.operand(0)->shape().dim(1 + d), output, attributes.window[d].padding_low,
-                CeilDivide(output, 2), strides[attributes.convolution.kernel_spatial[d]]};
+    return Side{convolution.operand(0)->shape().dim(1 + d), output,
+                attributes.window[d].padding_low, CeilDivide(output, 2),
+                strides[attributes.convolution.kernel_spatial[d]]};
   };
   height_ = side(0), width_ = side(1);
   input_stride_ = strides[attributes.convolution.kernel_input_feature];
@@ -268,8 +268,9 @@ Winograd::Winograd(const hlo::Instruction& convolution, const Processor& process
   panel_columns_ = int64_t{routines.vectors} * routines.lanes;
   panels_ = CeilDivide(outputs_, panel_columns_);
 
-  const int64_t fit = processor.level2_bytes * Knob("WF", 40) / 100 / (kValues * inputs_ * 4);
-  const int64_t most = tiles_ <= kMaxBlockTiles ? tiles_ : std::clamp(fit, Knob("WM", kMinBlockTiles), Knob("WX", kMaxBlockTiles));
+  const int64_t fit = processor.level2_bytes * 2 / 5 / (kValues * inputs_ * 4);
+  const int64_t most =
+      tiles_ <= kMaxBlockTiles ? tiles_ : std::clamp(fit, kMinBlockTiles, kMaxBlockTiles);
   blocks_ = CeilDivide(tiles_, most);
   threads_ = static_cast<int>(std::min<int64_t>(max_threads, blocks_ * panels_));
   // Threads that share a block each transform its input.

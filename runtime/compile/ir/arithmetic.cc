@@ -265,12 +265,13 @@ Value LoadMutable(Value pointer, Type type, int lanes, Value mask) {
   return LoadIn(b.scope(), pointer, type, lanes, mask ? b.Splat(mask, lanes) : mask);
 }
 
-void PrefetchLine(Value pointer) {
+void PrefetchLine(Value pointer, int level) {
   Builder& b = pointer.builder();
-  // It is for reading, of middling locality, and data.
-  const Value v[] = {pointer, b.Int(kInt32, 0), b.Int(kInt32, 2), b.Int(kInt32, 1)};
-  b.Emit(b.scope(), {}, 1,
-         [&](LLVMBuilderRef) { return b.BuildIntrinsic("llvm.prefetch", {b.TypeOf(kPointer)}, v); });
+  // It is for reading, and of data.
+  const Value v[] = {pointer, b.Int(kInt32, 0), b.Int(kInt32, 4 - level), b.Int(kInt32, 1)};
+  b.Emit(b.scope(), {}, 1, [&](LLVMBuilderRef) {
+    return b.BuildIntrinsic("llvm.prefetch", {b.TypeOf(kPointer)}, v);
+  });
 }
 
 void Store(Value pointer, Value value, Value mask, Scope* scope) {

@@ -104,8 +104,9 @@ Value Advance(Value pointer, Type type, Value offset);
 Value Load(Value pointer, Type type, int lanes = 1, Value mask = {});
 /// As Load, but now, in the current scope.
 Value LoadMutable(Value pointer, Type type, int lanes = 1, Value mask = {});
-/// Brings a line into the second cache, in the current scope. The address need not be valid.
-void PrefetchLine(Value pointer);
+/// Brings a line into the cache of level 1 or 2, in the current scope. The address need not be
+/// valid.
+void PrefetchLine(Value pointer, int level);
 /// Writes in `scope`, which is the current one by default.
 void Store(Value pointer, Value value, Value mask = {}, Scope* scope = nullptr);
 

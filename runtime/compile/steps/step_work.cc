@@ -90,7 +90,8 @@ StepWork DescribeWork(const Instruction& instruction) {
   double flops = 0;
   for (const Op member : members) {
     flops += Flops(*member);
-    if (member->opcode() != kTuple && member->opcode() != kFusion && std::ranges::count(operations, member->opcode_name()) == 0)
+    if (member->opcode() != kTuple && member->opcode() != kFusion &&
+        std::ranges::count(operations, member->opcode_name()) == 0)
       operations.emplace_back(member->opcode_name());
   }
   work.flops = static_cast<int64_t>(std::min(flops, 1e18));
