@@ -211,6 +211,13 @@ TEST_CASE("bench, devices and --version report") {
     CHECK(bench.at(figure) > 0);
   CHECK(bench.at("temp_bytes") >= 0);
   CHECK_THAT(bench.at("steps").dump(), Contains("collective"));
+  CHECK_THAT(bench.at("load_phases").dump(), Contains("parsing") && Contains("generating code"));
+  const Json& steps = bench.at("steps");
+  const auto sum =
+      std::ranges::find_if(steps, [](const Json& step) { return step.at("category") == "kernel"; });
+  REQUIRE(sum != steps.end());
+  CHECK_THAT(sum->dump(), Contains("f32[") && Contains("HLO line"));
+  for (const char* rate : {"gflops_per_second", "gigabytes_per_second"}) CHECK(sum->at(rate) > 0);
   CHECK(Json::parse(shell.Succeed("chorus devices --json")).at("host").at("devices").size() == 1);
   CHECK_THAT(shell.Succeed("chorus --version; chorus-demo --version"),
              Contains("chorus 0.") && Contains("chorus-demo 0."));

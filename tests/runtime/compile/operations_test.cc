@@ -148,6 +148,26 @@ TEST_CASE("integer arithmetic is total") {
   CHECK(on("power") == std::vector{0, 1, 49, -1, 1024});
 }
 
+TEMPLATE_TEST_CASE("vectors of integers are divided exactly", "", int8_t, uint16_t, int32_t,
+                   uint32_t) {
+  std::mt19937 random(1);
+  std::vector<TestType> x, y, quotients, remainders;
+  while (x.size() < 1000) {
+    // A dividend next to a multiple is the hardest to round.
+    const int64_t divisor = static_cast<TestType>(random() >> random() % 32);
+    if (divisor == 0) continue;
+    const int64_t multiple = static_cast<TestType>(random()) / divisor * divisor;
+    const int64_t dividend = static_cast<TestType>(multiple + random() % 3 - 1);
+    x.push_back(static_cast<TestType>(dividend));
+    y.push_back(static_cast<TestType>(divisor));
+    quotients.push_back(static_cast<TestType>(dividend / divisor));
+    remainders.push_back(static_cast<TestType>(dividend % divisor));
+  }
+  const Literals xy = {Literal::Array<TestType>({1000}, x), Literal::Array<TestType>({1000}, y)};
+  CHECK(Values<TestType>(Apply(xy[0].shape().ToString() + " divide(x, y)", xy)) == quotients);
+  CHECK(Values<TestType>(Apply(xy[0].shape().ToString() + " remainder(x, y)", xy)) == remainders);
+}
+
 TEST_CASE("conversions to integers saturate") {
   const Literals x = {Literal::Vector<float>({kNan, kInf, -kInf, 3e9, -1.9, 200.5})};
   CHECK(Values<int32_t>(Apply("s32[6] convert(x)", x)) ==

@@ -1,5 +1,7 @@
 // Operations that are rounded once, and exactly.
 
+#include <absl/strings/str_format.h>
+
 #include <cmath>
 #include <random>
 
@@ -61,6 +63,22 @@ TEST_CASE("fma is rounded once") {
   const Literal got =
       RunEntry("ROOT r = $[37] fma(x, y, z)",
                {Floats(type, {37}, x), Floats(type, {37}, y), Floats(type, {37}, z)})[0];
+  CHECK(FirstDifference(ValuesOf(got), want) == "");
+}
+
+TEST_CASE("a product with a constant is rounded before a constant is added") {
+  const auto [factor, term] =
+      GENERATE(table<double, double>({{0.5, 1}, {-0.25, 0x1p-80}, {0.75, -1}, {2, -0x1p127}}));
+  const Doubles x = {1 + 0x1p-23, 4.0F / 3, -0x1p-126, 0x1p127, 0x1.fffffep127};
+  Doubles want;
+  for (const double value : x) want.push_back(Rounded(kF32, Rounded(kF32, value * factor) + term));
+  const Literal got = RunEntry(absl::StrFormat(R"(
+      a = $[] constant(%.17g)  as = $[5] broadcast(a), dimensions={}
+      b = $[] constant(%.17g)  bs = $[5] broadcast(b), dimensions={}
+      p = $[5] multiply(x, as)
+      ROOT r = $[5] add(p, bs))",
+                                               factor, term),
+                               {Floats(kF32, {5}, x)})[0];
   CHECK(FirstDifference(ValuesOf(got), want) == "");
 }
 

@@ -164,7 +164,8 @@ TEST_CASE("what is not finite reaches only the results of a convolution that dep
       GENERATE(Convolution{7, 3, 1, 1, 1, 4, 9}, Convolution{5, 3, 1, 2, 2, 4, 8},
                Convolution{4, 4, 1, 3, 3, 3, 6}, Convolution{5, 1, 1, 0, 2, 16, 8},
                Convolution{6, 3, 2, 1, 3, 5, 7}, Convolution{6, 3, 1, 1, 1, 64, 3},
-               Convolution{9, 9, 1, 1, 1, 3, 8}, Convolution{3, 2, 1, 1, 2, 1, 1});
+               Convolution{9, 9, 1, 1, 1, 3, 8}, Convolution{3, 2, 1, 1, 2, 1, 1},
+               Convolution{13, 3, 1, 1, 1, 32, 32});
   const ElementType type = GENERATE(kF32, kF64);
   const bool in_weights = GENERATE(false, true);
   const double special = GENERATE(NAN, INFINITY);

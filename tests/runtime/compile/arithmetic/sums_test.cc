@@ -54,6 +54,14 @@ TEST_CASE("the error of a sum does not grow with its length") {
           ones = $[16667,2] broadcast(one), dimensions={}
           ROOT r = $[18,2] dot(rows, ones), lhs_contracting_dims={1}, rhs_contracting_dims={0})",
        16667},
+      {R"(rows = $[18,16667] reshape(long)
+          ones = $[16667] broadcast(one), dimensions={}
+          ROOT r = $[18] dot(rows, ones), lhs_contracting_dims={1}, rhs_contracting_dims={0})",
+       16667},
+      {R"(columns = $[16667,18] reshape(long)
+          ones = $[16667] broadcast(one), dimensions={}
+          ROOT r = $[18] dot(ones, columns), lhs_contracting_dims={0}, rhs_contracting_dims={0})",
+       16667},
       {R"(both = ($[], $[]) reduce(long, long, zero, zero), dimensions={0}, to_apply=plus_twice
           ROOT r = $[] get-tuple-element(both), index=1)",
        300006},
