@@ -3,7 +3,7 @@ find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19/lib/cmake/llvm)
 chorus_library(compile
   SOURCES computation_set.cc constants.cc dump.cc hlo_compiler.cc kernel_cache.cc memory_guard.cc
           parallel.cc pipeline.cc program.cc
-          host/axes.cc host/contraction_analysis.cc host/contractions.cc
+          host/axes.cc host/channels_last.cc host/contraction_analysis.cc host/contractions.cc
           host/contraction_steps.cc host/epilogues.cc host/exact_products.cc host/gemm_callbacks.cc
           host/outlined_contraction.cc host/skinny_gemm.cc host/skinny_kernel.cc host/winograd.cc
           host/factorization_step.cc host/factorizer.cc host/gemm.cc

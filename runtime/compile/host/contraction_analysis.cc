@@ -93,10 +93,15 @@ Index ContractionLoops::IndexAt(int operand, const Position& position) const {
   return index;
 }
 
-ContractionLoops::Source ContractionLoops::Follow(int operand, bool through_arithmetic) const {
+ContractionLoops::Source ContractionLoops::Stored(int operand) const {
   const hlo::Instruction* array = product_.operand(operand);
+  return {array, atoms_.Linearize(indices_[operand], array->shape().dims())};
+}
+
+ContractionLoops::Source ContractionLoops::Follow(int operand, bool through_arithmetic) const {
+  Source source = Stored(operand);
+  const hlo::Instruction* array = source.array;
   Index index = indices_[operand];
-  Source source{array, atoms_.Linearize(index, array->shape().dims())};
   std::vector<Start> starts;
   for (int steps = 0; steps < kMaxViews; ++steps) {
     if (IsStridedRead(*array)) {

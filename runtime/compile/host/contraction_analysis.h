@@ -47,6 +47,8 @@ class ContractionLoops {
     Affine offset;
     std::vector<Start> starts;
   };
+  /// The operand itself, as if it were stored.
+  Source Stored(int operand) const;
   /// Follows views from an operand to the last array that it reads with plain strides.
   Source SourceOf(int operand) const { return Follow(operand, false); }
   /// The same, also through elementwise operations, to their operand that is not a broadcast.

@@ -85,7 +85,8 @@ class ContractionStep final : public Step {
         scratch_(plan.scratch(fusion)) {
     if (const Instruction& product = outlined.product; !product.attributes().padding.empty()) {
       const bool input_is_a = outlined.loops.column_operand() == 1;
-      repair_.emplace(outlined.shape, input_is_a, product.operand(0)->shape(),
+      repair_.emplace(outlined.shape, input_is_a,
+                      (input_is_a ? outlined.a : outlined.b).array->shape(),
                       product.attributes().padding,
                       (input_is_a ? outlined.b : outlined.a).array->shape().element_count());
     }

@@ -21,6 +21,7 @@ using enum hlo::Opcode;
 constexpr int64_t kMinProducts = 2048;
 // Fewer weights do not repay a kernel of their own, or with several rows, one beside Gemm's tiles.
 constexpr int64_t kMinSkinnyWeights = 16 << 10, kMinUncachedWeights = 128 << 10;
+constexpr int64_t kRoundFeatures = 128, kSkewFeatures = 16;
 constexpr size_t kMaxProducerSize = 16;
 
 // Sums of these are exact in floating point, where they are faster.
@@ -163,7 +164,8 @@ bool TakesPairs(Op product, std::string_view routine, const Processor& processor
   if (routine == kSkinny) return true;
   AtomPool atoms;
   const ContractionLoops loops(atoms, *product, TransposeOf(product, routine));
-  return IsStoredInPairs(loops, loops.SourceOf(1 - loops.column_operand()));
+  const int a = 1 - loops.column_operand();
+  return IsStoredInPairs(loops, loops.SourceOf(a)) || IsStoredInPairs(loops, loops.Stored(a));
 }
 
 // The product with sums in f32 or f64, and for Gemm with any padding applied beforehand. If that
@@ -187,7 +189,14 @@ Op Canonical(Op product, std::string_view routine, const Processor& processor) {
                     std::exchange(window.base_dilation, 1) - 1};
     adds_zeros |= std::max({padding[dim].low, padding[dim].high, padding[dim].interior}) > 0;
   }
-  result->SetOperand(0, Pad(result->operand(0), padding));
+  const Op input = result->operand(0);
+  const int64_t last = input->shape().rank() - 1, features = input->shape().dim(last);
+  // The pixels under a window would compete for a few sets of the cache if their size were round.
+  std::vector<hlo::PaddingDim> skewed = padding;
+  if (adds_zeros && attributes.convolution.input_feature == last && features % kRoundFeatures == 0)
+    skewed[last].high = kSkewFeatures;
+  const Op padded = Pad(input, skewed);
+  result->SetOperand(0, skewed == padding ? padded : Slice(padded, last, 0, features));
   if (adds_zeros && !MultipliesBytes(*product)) attributes.padding = padding;
   return result;
 }
@@ -204,6 +213,9 @@ Ops Absorbed(Op product, std::string_view routine, const ContractionLoops& loops
         producer.bytes < 0.75 * static_cast<double>(x->shape().device_bytes());
     if (routine == kSkinny || is_compressed) return std::move(producer.members);
   }
+  const bool needs_pairs = routine == kGemm && operand != loops.column_operand() &&
+                           x->shape().type() == ElementType::kBF16;
+  if (needs_pairs && !IsStoredInPairs(loops, loops.SourceOf(operand))) return {};
   Ops views;
   for (Op view = x; view != source; view = view->operand(0)) views.push_back(view);
   return views;

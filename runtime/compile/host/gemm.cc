@@ -25,6 +25,16 @@ int64_t EvenPart(int64_t total, int64_t limit) {
   return CeilDivide(total, CeilDivide(total, limit));
 }
 
+// Orders the depth's axes as `b` is stored, if it then runs along them, which is far faster to
+// pack.
+void FollowStorage(Contraction& shape) {
+  Axes stored = shape.depth;
+  std::ranges::stable_sort(stored, std::greater(), &Axis::b);
+  if (SingleStride(stored, &Axis::b) != 1) return;
+  shape.depth = std::move(stored);
+  shape.b_along_depth = true;
+}
+
 // How many of the rows that are `left` go next. The last two blocks share what would fill no tile.
 int64_t NextRows(int64_t left) {
   return left <= kBlockRows ? left : left < kBlockRows * 3 / 2 ? kBlockRows / 2 : kBlockRows;
@@ -166,7 +176,7 @@ class Gemm::Worker {
                     packed, panel.b_stride);
       } else {
         panel.b = b() + other_depths_[0] + b_columns_[panel.first_column];
-        panel.b_stride = shape_.depth[0].b;
+        panel.b_stride = shape_.depth.back().b;
       }
     }
     FillOffsets(shape_.depth, &Axis::a, first_depth, depth, a_depths_);
@@ -257,6 +267,7 @@ Gemm::Gemm(Contraction contraction, const Processor& processor, int max_threads,
       rows_(Size(shape_.rows)),
       columns_(Size(shape_.columns)),
       depth_(Size(shape_.depth)) {
+  if (!produced) FollowStorage(shape_);
   for (Axes* axes : {&shape_.batch, &shape_.rows, &shape_.columns, &shape_.depth})
     MergeNeighbours(*axes);
   const int64_t lanes = vector_bytes_ / shape_.element_bytes,
@@ -269,9 +280,9 @@ Gemm::Gemm(Contraction contraction, const Processor& processor, int max_threads,
   const int64_t own_vectors = CeilDivide(vectors_, column_parts_),
                 own_rows = CeilDivide(rows_, row_parts_);
   const bool in_order = !produced && shape_.columns.size() == 1 && shape_.columns[0].b == 1 &&
-                        shape_.depth.size() == 1 && columns_ % lanes == 0;
+                        SingleStride(shape_.depth, &Axis::b) != 0 && columns_ % lanes == 0;
   packs_b_ =
-      !in_order || (own_rows > kFewRows && std::abs(shape_.depth[0].b) > tile_vectors * lanes);
+      !in_order || (own_rows > kFewRows && std::abs(shape_.depth.back().b) > tile_vectors * lanes);
   packs_a_ = shape_.rows.back().a == 1 && shape_.rows.back().size >= lanes &&
              std::abs(shape_.depth.back().a) >= kDistantStride && own_vectors >= tile_vectors;
 
@@ -284,7 +295,7 @@ Gemm::Gemm(Contraction contraction, const Processor& processor, int max_threads,
                        : packs_a_   ? kMaxBlockDepth / 2
                                     : kMaxBlockDepth;
   // Lines that are a large power of two apart compete for a few sets of the cache.
-  if (const int64_t stride = std::abs(shape_.depth[0].b);
+  if (const int64_t stride = std::abs(shape_.depth.back().b);
       !packs_b_ && stride > tile_vectors * lanes) {
     const int64_t fit = processor.level2_bytes / shape_.element_bytes / (stride & -stride);
     most_depth = std::min(most_depth, std::clamp(fit, kStreamedDepth, kUnpackedDepth));

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "chorus/runtime/compile/computation_set.h"
+#include "chorus/runtime/compile/host/channels_last.h"
 #include "chorus/runtime/compile/host/contraction_steps.h"
 #include "chorus/runtime/compile/host/contractions.h"
 #include "chorus/runtime/compile/host/exact_products.h"
@@ -79,6 +80,7 @@ class HostBackend final : public Backend {
     ExtractSortKeys(module);
     UndilateConvolutions(module);
     MarkRepeatedSums(module);
+    MoveChannelsLast(module);
     OutlineContractions(module, processor_);
     if (processor_.has_fma()) FuseExactProducts(module);
     return absl::OkStatus();

@@ -46,9 +46,11 @@ class Case {
         {.threads = Pick(1, 3), .compiler = kStrict, .placement = Placement::kAtPageEnd});
     const auto run = [&](const std::string& operands, const std::string& results) {
       const std::string text =
-          Cat("HloModule m\nENTRY main {\n",
-              absl::StrReplaceAll(text_, {{"$", operands}, {"@", results}}), "kept = ", results,
-              dims, " opt-barrier(r)\nROOT whole = s32", dims, " convert(kept) }");
+          absl::StrReplaceAll(Cat("HloModule m\nplus { a = @[] parameter(0)  b = @[] parameter(1)  "
+                                  "ROOT s = @[] add(a, b) }\n",
+                                  "ENTRY main {\n", text_, "kept = @", dims,
+                                  " opt-barrier(r)\nROOT whole = s32", dims, " convert(kept) }"),
+                              {{"$", operands}, {"@", results}});
       INFO(text);
       return Unwrap(machine.Run(text, arguments_))[0];
     };
@@ -162,6 +164,29 @@ TEST_CASE("a convolution of 3 x 3 with many features needs no padded copy") {
             dims, " broadcast(bias), dimensions={3}\nr = @", dims, " add(p, biases)"));
   CHECK_THAT(c.Check(dims, "f32", "f32"),
              Contains(Cat("convolution, add of f32[", images, ",", height, ",", width, ",", in)));
+}
+
+TEST_CASE("a network whose features come first runs with them last") {
+  Case c(GENERATE(range(0, 4)));
+  c.Input("x", "$", {2, 3, 12, 14});
+  c.Input("first", "$", {16, 3, 3, 3});
+  c.Input("bias", "$", {16});
+  c.Input("other", "$", {2, 16, 12, 14});
+  c.Input("second", "$", {24, 32, 1, 1});
+  c.Add(R"(zero = @[] constant(0)
+      p = @[2,16,12,14] convolution(x, first), window={size=3x3 pad=1_1x1_1}, dim_labels=bf01_oi01->bf01
+      biases = @[2,16,12,14] broadcast(bias), dimensions={1}
+      biased = @[2,16,12,14] add(p, biases)
+      both = @[2,32,12,14] concatenate(biased, other), dimensions={1}
+      cut = @[2,32,10,14] slice(both), slice={[0:2], [0:32], [1:11], [0:14]}
+      wider = @[2,32,10,15] pad(cut, zero), padding=0_0x0_0x0_0x1_0
+      pooled = @[2,32,5,5] reduce-window(wider, zero), window={size=1x1x2x3 stride=1x1x2x3}, to_apply=plus
+      q = @[2,24,5,5] convolution(pooled, second), window={size=1x1}, dim_labels=bf01_oi01->bf01
+      totals = @[2,24] reduce(q, zero), dimensions={2,3}, to_apply=plus
+      spread = @[2,24,5,5] broadcast(totals), dimensions={0,1}
+      r = @[2,24,5,5] subtract(q, spread))");
+  const std::string steps = c.Check("[2,24,5,5]", "f32", "f32");
+  CHECK_THAT(steps, Contains("convolution of f32[2,5,5,32]"));
 }
 
 }  // namespace

@@ -165,7 +165,7 @@ TEST_CASE("what is not finite reaches only the results of a convolution that dep
                Convolution{4, 4, 1, 3, 3, 3, 6}, Convolution{5, 1, 1, 0, 2, 16, 8},
                Convolution{6, 3, 2, 1, 3, 5, 7}, Convolution{6, 3, 1, 1, 1, 64, 3},
                Convolution{9, 9, 1, 1, 1, 3, 8}, Convolution{3, 2, 1, 1, 2, 1, 1},
-               Convolution{13, 3, 1, 1, 1, 32, 32});
+               Convolution{13, 3, 1, 1, 1, 32, 32}, Convolution{5, 3, 2, 1, 1, 128, 8});
   const ElementType type = GENERATE(kF32, kF64);
   const bool in_weights = GENERATE(false, true);
   const double special = GENERATE(NAN, INFINITY);
