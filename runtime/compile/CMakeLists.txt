@@ -3,26 +3,27 @@ find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19/lib/cmake/llvm)
 chorus_library(compile
   SOURCES computation_set.cc constants.cc dump.cc hlo_compiler.cc kernel_cache.cc memory_guard.cc
           parallel.cc pipeline.cc program.cc
-          host/axes.cc host/channels_last.cc host/contraction_analysis.cc host/contractions.cc
-          host/contraction_steps.cc host/epilogues.cc host/exact_products.cc host/gemm_callbacks.cc
-          host/outlined_contraction.cc host/skinny_gemm.cc host/skinny_kernel.cc host/winograd.cc
-          host/factorization_step.cc host/factorizer.cc host/gemm.cc
+          host/axes.cc host/channels_last.cc host/choose_routine.cc host/contraction_analysis.cc
+          host/contraction_steps.cc host/contractions.cc host/epilogues.cc host/exact_products.cc
+          host/factorization_step.cc host/factorizer.cc host/gemm.cc host/gemm_callbacks.cc
           host/gemm_tiles.cc host/host_backend.cc host/jit.cc host/kernel_emitter.cc
-          host/kernel_plan.cc host/kernel_trace.cc host/narrow_gemm.cc host/padding_repair.cc
-          host/processor.cc host/qr_iterations.cc host/row_operations.cc host/sort.cc
+          host/kernel_plan.cc host/kernel_trace.cc host/narrow_gemm.cc host/outlined_contraction.cc
+          host/padding_repair.cc host/processor.cc host/producer.cc host/qr_iterations.cc
+          host/row_operations.cc host/skinny_gemm.cc host/skinny_kernel.cc host/sort.cc
           host/sort_keys.cc host/team.cc host/transpose.cc host/undilate.cc host/whole_loop.cc
+          host/winograd.cc
           index/access.cc index/affine.cc index/operand_map.cc
           ir/addressing.cc ir/arithmetic.cc ir/builder.cc ir/emitter.cc ir/fold_algebra.cc
           ir/folds.cc ir/gamma.cc ir/math.cc ir/operations.cc ir/prefixes.cc ir/sums.cc
           passes/accuracy.cc passes/build.cc passes/check_attributes.cc passes/check_support.cc
           passes/combine_all_reduces.cc passes/custom_calls.cc passes/dynamic_shapes.cc
           passes/expand.cc passes/extract_replica_program.cc passes/flatten.cc passes/fusion.cc
-          passes/linear_algebra.cc passes/lower_collectives.cc passes/mark_repeated_sums.cc
-          passes/matrices.cc passes/optimize_loops.cc passes/patterns.cc passes/placement.cc
-          passes/position_reducers.cc passes/random_bits.cc passes/rewrite_reducers.cc
-          passes/rules.cc passes/sharding_text.cc passes/simplify.cc passes/split_reductions.cc
-          passes/text_attributes.cc passes/tree_reductions.cc passes/widen_scatter_sums.cc
-          passes/guarded_updates.cc passes/windows.cc
+          passes/guarded_updates.cc passes/linear_algebra.cc passes/lower_collectives.cc
+          passes/mark_repeated_sums.cc passes/matrices.cc passes/optimize_loops.cc
+          passes/patterns.cc passes/placement.cc passes/position_reducers.cc passes/random_bits.cc
+          passes/rewrite_reducers.cc passes/rules.cc passes/sharding_text.cc passes/simplify.cc
+          passes/split_reductions.cc passes/text_attributes.cc passes/tree_reductions.cc
+          passes/widen_scatter_sums.cc passes/windows.cc
           steps/collective_steps.cc steps/control_steps.cc steps/data_steps.cc steps/step.cc
           steps/step_work.cc
   HEADERS hlo_compiler.h

@@ -45,12 +45,12 @@ struct ContractionOperands {
   void* c = nullptr;
   std::byte* scratch = nullptr;
 
-  /// The fusion's operands and then its result.
+  /// The fusion's operands.
   std::byte* const* arrays = nullptr;
   ProduceFunction* produce = nullptr;
   SkinnyFunction* skinny = nullptr;
 
-  /// The same for the epilogue, which is optional.
+  /// The operands and then the result of the epilogue, which is optional.
   std::byte* const* epilogue_arrays = nullptr;
   EpilogueFunction* epilogue = nullptr;
   /// An array like `c` that the epilogue reads, if there is one.

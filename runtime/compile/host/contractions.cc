@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "chorus/runtime/compile/host/narrow_gemm.h"
+#include "chorus/runtime/compile/host/choose_routine.h"
 #include "chorus/runtime/compile/host/outlined_contraction.h"
-#include "chorus/runtime/compile/host/skinny_gemm.h"
-#include "chorus/runtime/compile/host/winograd.h"
+#include "chorus/runtime/compile/host/producer.h"
 #include "chorus/runtime/compile/passes/build.h"
-#include "chorus/runtime/compile/passes/fusion.h"
 #include "chorus/runtime/compile/passes/patterns.h"
 
 namespace chorus::compile {
@@ -17,132 +15,8 @@ namespace {
 using hlo::Instruction;
 using enum hlo::Opcode;
 
-// Smaller products are faster as generated loops, which also fuse.
-constexpr int64_t kMinProducts = 2048;
-// Fewer weights do not repay a kernel of their own, or with several rows, one beside Gemm's tiles.
-constexpr int64_t kMinSkinnyWeights = 16 << 10, kMinUncachedWeights = 128 << 10;
+// A padded image with a multiple of so many features gets a few more, which nothing reads.
 constexpr int64_t kRoundFeatures = 128, kSkewFeatures = 16;
-constexpr size_t kMaxProducerSize = 16;
-
-// Sums of these are exact in floating point, where they are faster.
-bool MultipliesBytes(const Instruction& product) {
-  return IsInteger(product.shape().type()) && std::ranges::all_of(product.operands(), [](Op x) {
-           return IsInteger(x->shape().type()) && BitWidth(x->shape().type()) <= 8;
-         });
-}
-
-bool NeedsDouble(const Instruction& product) {
-  if (!MultipliesBytes(product)) {
-    return product.shape().type() == ElementType::kF64 ||
-           std::ranges::any_of(product.operands(),
-                               [](Op x) { return x->shape().type() == ElementType::kF64; });
-  }
-  int bits = 0;
-  for (const Op x : product.operands())
-    bits += BitWidth(x->shape().type()) - (IsSigned(x->shape().type()) ? 1 : 0);
-  return Product(FoldSizes(product)) > (int64_t{1} << (24 - bits));
-}
-
-bool IsFloatProduct(const Instruction& product) {
-  if ((product.opcode() != kDot && product.opcode() != kConvolution) ||
-      product.shape().element_count() == 0 || product.operand(0)->shape().element_count() == 0 ||
-      product.operand(1)->shape().element_count() == 0) {
-    return false;
-  }
-  const ElementType type = product.shape().type();
-  return (IsFloat(type) && type <= ElementType::kF64) || MultipliesBytes(product);
-}
-
-// The cheap instructions that compute an operand, which its product's generated code can repeat.
-class Producer {
- public:
-  explicit Producer(Op operand) : bytes(Gather(operand)) {}
-
-  bool Contains(const Instruction* x) const { return std::ranges::count(members, x) > 0; }
-  bool Converts() const { return std::ranges::count(members, kConvert, &Instruction::opcode) > 0; }
-
-  Ops members;
-  /// What they read.
-  double bytes;
-
- private:
-  double Gather(Op x) {
-    const auto own = static_cast<double>(x->shape().device_bytes());
-    const hlo::Opcode opcode = x->opcode();
-    const bool is_read = IsStridedRead(*x);
-    const bool is_cheap = opcode == kConvert || opcode == kMultiply || opcode == kAdd ||
-                          opcode == kSubtract || opcode == kAnd || opcode == kShiftLeft ||
-                          opcode == kShiftRightLogical || opcode == kShiftRightArithmetic;
-    if (members.size() >= kMaxProducerSize || !(is_read || is_cheap)) return own;
-    const size_t before = members.size();
-    members.push_back(x);
-    if (is_read) {
-      const double part = own / static_cast<double>(x->operand(0)->shape().device_bytes());
-      return Gather(x->operand(0)) * std::min(part, 1.0);
-    }
-    double read = 0;
-    for (const Op operand : x->operands()) read += Gather(operand);
-    // What others use as well is stored anyway, unless it is as much smaller to read for them.
-    if (x->uses().size() <= 1 || read < own * 3 / 4) return read;
-    members.resize(before);
-    return own;
-  }
-};
-
-bool SuitsSkinny(Op product) {
-  if (product->opcode() != kDot || product->attributes().is_repeated) return false;
-  const int b = LargerOperand(*product);
-  const int64_t weights = product->operand(b)->shape().element_count();
-  if (weights < kMinSkinnyWeights) return false;
-  AtomPool atoms;
-  const ContractionLoops loops(atoms, *product, nullptr, b);
-  const Contraction shape = loops.Describe(loops.SourceOf(1 - b).offset, loops.StorageOf(b).offset);
-  const int64_t rows = Size(shape.rows), depth = Size(shape.depth);
-  if (rows > SkinnyGemm::kMaxRows || depth < SkinnyGemm::kMinDepth ||
-      depth > SkinnyGemm::kMaxDepth || Size(shape.columns) < SkinnyGemm::kMinColumns ||
-      !(shape.b_along_depth || shape.columns.back().b == 1)) {
-    return false;
-  }
-  const Producer producer(product->operand(b));
-  if (rows > 1) {
-    const bool is_narrow = producer.bytes < 3 * static_cast<double>(weights);
-    return is_narrow ||
-           (shape.b_along_depth ? shape.depth.back().a == 1 : weights >= kMinUncachedWeights);
-  }
-  // A generated loop would compute a matrix where it is used, and never store it.
-  const auto is_stored = [&](Op x) {
-    return producer.Contains(x) || x->shape().element_count() < weights / 4 || !IsFusible(*x) ||
-           IsUpdate(*x) || x->uses().size() > 1;
-  };
-  return is_stored(product->operand(b)) && std::ranges::all_of(producer.members, [&](Op x) {
-           return std::ranges::all_of(x->operands(), is_stored);
-         });
-}
-
-bool SuitsGemm(const Instruction& product, const Processor& processor) {
-  AtomPool atoms;
-  const ContractionLoops loops(atoms, product, nullptr);
-  Contraction shape = loops.Describe(loops.SourceOf(1 - loops.column_operand()).offset, 0);
-  shape.element_bytes = NeedsDouble(product) ? 8 : 4;
-  const int64_t rows = Size(shape.rows), columns = Size(shape.columns), depth = Size(shape.depth);
-  // A few features of a convolution would leave most lanes idle, where a generated loop fills them.
-  if (product.opcode() == kConvolution && columns <= 4 && !NarrowGemm::Suits(shape, processor))
-    return false;
-  return rows > 1 && columns > 1 && depth > 2 && rows * columns > kMinProducts / depth;
-}
-
-// Empty if the product is left to a generated loop.
-std::string_view ChooseRoutine(Op product, const Processor& processor) {
-  if (!IsFloatProduct(*product)) return {};
-  if (SuitsSkinny(product)) return kSkinny;
-  if (!NeedsDouble(*product) && !MultipliesBytes(*product) && Winograd::Suits(*product, processor))
-    return kWinograd;
-  return SuitsGemm(*product, processor) ? kGemm : std::string_view();
-}
-
-ElementType SumType(const Instruction& product) {
-  return NeedsDouble(product) ? ElementType::kF64 : ElementType::kF32;
-}
 
 // The transpose that the product's routine can apply as it stores, or null.
 Op TransposeOf(Op product, std::string_view routine) {
@@ -157,8 +31,9 @@ Op TransposeOf(Op product, std::string_view routine) {
 // Whether the operands may stay in bf16.
 bool TakesPairs(Op product, std::string_view routine, const Processor& processor) {
   const auto is_bf16 = [](Op x) { return x->shape().type() == ElementType::kBF16; };
-  if (!processor.multiplies_pairs || product->opcode() != kDot || NeedsDouble(*product) ||
-      product->attributes().is_repeated || !std::ranges::all_of(product->operands(), is_bf16)) {
+  if (!processor.multiplies_pairs || product->opcode() != kDot ||
+      SumType(*product) != ElementType::kF32 || product->attributes().is_repeated ||
+      !std::ranges::all_of(product->operands(), is_bf16)) {
     return false;
   }
   if (routine == kSkinny) return true;
@@ -207,11 +82,11 @@ Ops Absorbed(Op product, std::string_view routine, const ContractionLoops& loops
   const Op x = product->operand(operand);
   const Instruction* source = loops.SourceOf(operand).array;
   if (operand == loops.column_operand() && product->opcode() == kDot) {
-    Producer producer(x);
+    const Producer producer(x);
     const bool is_compressed =
         producer.Contains(source) && producer.Converts() &&
-        producer.bytes < 0.75 * static_cast<double>(x->shape().device_bytes());
-    if (routine == kSkinny || is_compressed) return std::move(producer.members);
+        producer.bytes() < 0.75 * static_cast<double>(x->shape().device_bytes());
+    if (routine == kSkinny || is_compressed) return producer.members();
   }
   const bool needs_pairs = routine == kGemm && operand != loops.column_operand() &&
                            x->shape().type() == ElementType::kBF16;
@@ -276,7 +151,8 @@ void OutlineContractions(hlo::Module& module, const Processor& processor) {
       const Op product = Canonical(instruction, routine, processor);
       // Integers wrap, where a conversion from floating point would saturate.
       const ElementType type = instruction->shape().type();
-      const ElementType whole = NeedsDouble(*instruction) ? ElementType::kS64 : ElementType::kS32;
+      const ElementType whole =
+          SumType(*instruction) == ElementType::kF64 ? ElementType::kS64 : ElementType::kS32;
       Replace(instruction, ConvertTo(IsFloat(type) ? product : ConvertTo(product, whole), type));
       Outline(product, routine);
     }

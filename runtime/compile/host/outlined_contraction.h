@@ -4,12 +4,10 @@
 
 #include <string_view>
 
+#include "chorus/runtime/compile/host/choose_routine.h"
 #include "chorus/runtime/compile/host/contraction_analysis.h"
 
 namespace chorus::compile {
-
-/// Which routine runs a fusion. It is kept in the attribute `target`.
-inline constexpr std::string_view kGemm = "gemm", kSkinny = "skinny", kWinograd = "winograd";
 
 struct OutlinedContraction {
   OutlinedContraction(AtomPool& atoms, const hlo::Instruction& fusion);
