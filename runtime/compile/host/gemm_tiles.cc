@@ -57,9 +57,7 @@ struct Simd {
     const int64_t per_round = x.ahead.empty() ? 0 : (std::ssize(x.ahead) + rounds - 1) / rounds;
     for (const int64_t *k = x.a_offsets, *const end = k + x.depth; k != end;) {
       for (int64_t left = std::min(per_round, last_piece - piece); left > 0; --left, ++piece) {
-        CHORUS_UNROLLED for (int at = 0; at < PrefetchQueue::kPieceBytes; at += kLineBytes) {
-          Prefetch(*piece + at);
-        }
+        PrefetchQueue::PrefetchPiece(*piece);
       }
       const int64_t* const stop =
           piece == last_piece ? end : k + std::min(kStepsPerPrefetch, end - k);

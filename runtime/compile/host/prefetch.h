@@ -3,10 +3,12 @@
 // Weights are read once for each execution, from main memory. Products ask for them early, also for
 // those of the next product, so that the memory is busy while the processor computes.
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <span>
+
+#include "chorus/runtime/compile/host/vector_widths.h"
 
 namespace chorus::compile {
 
@@ -44,6 +46,10 @@ struct Lookahead {
 class PrefetchQueue {
  public:
   static constexpr int64_t kPieceBytes = 4 * kLineBytes;
+
+  [[gnu::always_inline]] static void PrefetchPiece(uintptr_t piece) {
+    CHORUS_UNROLLED for (int at = 0; at < kPieceBytes; at += kLineBytes) Prefetch(piece + at);
+  }
 
   void Clear() { next_ = end_ = 0; }
   void Add(const Stripes& stripes) {

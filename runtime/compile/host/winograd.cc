@@ -58,11 +58,14 @@ class Winograd::Worker {
       rows[i / kTaps * input_rows + i % kTaps * tap_rows] =
           TapOffset(i % kTaps) + (first_input + i / kTaps) * plan_.input_stride_;
     }
+    ahead_.Add(plan_.StripesOf(first_input + kChunk).From(kernel_));
     for (int64_t panel = 0; panel < plan_.panels_; ++panel) {
       const int64_t count = Columns(panel);
       for (int64_t j = 0; j < count; ++j) columns[j] = (panel * width + j) * plan_.output_stride_;
       tiles_.pack(kernel_, rows, kChunk * kTaps, columns, count, sums_, width);
       for (int64_t i = 0; i < kChunk; ++i) {
+        for (const uintptr_t piece : ahead_.Take((plan_.panels_ - panel) * kChunk - i))
+          PrefetchQueue::PrefetchPiece(piece);
         for (int64_t j = 0; j < count; j += V::kLanes) {
           Vector g[3][3], half[4][3];
           CHORUS_UNROLLED for (int tap = 0; tap < kTaps; ++tap) {
@@ -292,6 +295,19 @@ int64_t Winograd::scratch_bytes() const {
 double Winograd::cycles() const {
   return static_cast<double>(tiles_ * kValues) * static_cast<double>(inputs_ * outputs_) * 2 /
          vector_bytes_;
+}
+
+Stripes Winograd::StripesOf(int64_t first_input) const {
+  if (first_input >= inputs_) return {};
+  const uintptr_t start = 4 * first_input * input_stride_;
+  const int64_t bytes = 4 * kChunk * input_stride_;
+  if (output_stride_ > input_stride_) return {start, bytes, outputs_, 4 * output_stride_};
+  const int64_t tap_stride = std::min(height_.kernel_stride, width_.kernel_stride);
+  return {start, bytes, tap_stride > input_stride_ ? kTaps : 1, 4 * tap_stride};
+}
+
+Stripes Winograd::FirstRead(int thread) const {
+  return StripesOf(inputs_ / kChunk * thread / threads_ * kChunk);
 }
 
 void Winograd::Run(const ContractionOperands& operands) const {

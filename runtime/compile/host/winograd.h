@@ -23,6 +23,8 @@ class Winograd {
   int64_t scratch_bytes() const;
   int threads() const { return threads_; }
   double cycles() const;
+  /// The bytes of the kernel that a thread reads first.
+  Stripes FirstRead(int thread) const;
 
  private:
   template <class V>
@@ -31,6 +33,8 @@ class Winograd {
   struct Side {
     int64_t input, output, padding, tiles, kernel_stride;
   };
+
+  Stripes StripesOf(int64_t first_input) const;
 
   Side height_, width_;
   int64_t inputs_, outputs_, input_stride_, output_stride_;
