@@ -13,12 +13,12 @@ namespace {
 
 constexpr int64_t kMaxBlockDepth = 512, kMaxBlockColumns = 512, kBlockRows = 48;
 constexpr int64_t kFewRows = 64, kDistantStride = 128, kStreamedDepth = 32, kUnpackedDepth = 128;
-constexpr int64_t kMinDepthPart = 512, kMaxPartsPerThread = 8;
+constexpr int64_t kMinDepthPart = 512, kMaxPartsPerThread = 8, kCachedRows = 256;
 // A part of the depth adds this many blocks to its sums at most, which bounds their error.
 constexpr int64_t kMaxDepthBlocks = 128;
 // Smaller arrays are not worth prefetching.
 constexpr int64_t kCachedBytes = 64 << 10;
-constexpr double kCyclesPerThread = 4000, kCyclesPerPart = 100000;
+constexpr double kCyclesPerThread = 4000, kCyclesPerPart = 25000;
 
 // The size of the parts when `total` is cut evenly into as few as are at most `limit`.
 int64_t EvenPart(int64_t total, int64_t limit) {
@@ -271,7 +271,7 @@ Gemm::Gemm(Contraction contraction, const Processor& processor, int max_threads,
   for (Axes* axes : {&shape_.batch, &shape_.rows, &shape_.columns, &shape_.depth})
     MergeNeighbours(*axes);
   const int64_t lanes = vector_bytes_ / shape_.element_bytes,
-                tile_vectors = vector_bytes_ == 64 ? 4 : 2;
+                tile_vectors = TileVectors(vector_bytes_);
   vectors_ = CeilDivide(columns_, lanes);
   Divide(max_threads);
 
@@ -408,8 +408,12 @@ void Gemm::Subdivide() {
   };
   cut_evenly(batch_parts_, batches_);
   if (vectors_ % block_vectors_ == 0) cut_evenly(column_parts_, vectors_ / block_vectors_);
+  // Narrower parts read `a` more often, which costs little while that stays in the cache.
+  const int64_t rows = rows_ / row_parts_, tile_vectors = TileVectors(vector_bytes_);
+  if (rows > GemmTiles<float>::kMaxRows && rows <= kCachedRows && vectors_ % tile_vectors == 0)
+    cut_evenly(column_parts_, vectors_ / tile_vectors);
   const int64_t least_rows = kBlockRows * (packs_b_ ? 16 : 2);
-  row_parts_ *= static_cast<int>(std::clamp<int64_t>(rows_ / row_parts_ / least_rows, 1, budget));
+  row_parts_ *= static_cast<int>(std::clamp<int64_t>(rows / least_rows, 1, budget));
 }
 
 template <class T>

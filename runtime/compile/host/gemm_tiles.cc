@@ -41,7 +41,7 @@ struct Pairs {
 template <class T, int kBytes>
 struct Simd {
   using Vector = typename VectorOf<T, kBytes>::Vector;
-  static constexpr int kLanes = kBytes / sizeof(T), kWidest = kBytes == 64 ? 4 : 2;
+  static constexpr int kLanes = kBytes / sizeof(T), kWidest = TileVectors(kBytes);
   CHORUS_INLINE static Vector* At(T* p) { return reinterpret_cast<Vector*>(p); }
   CHORUS_INLINE static const Vector* At(const T* p) { return reinterpret_cast<const Vector*>(p); }
 

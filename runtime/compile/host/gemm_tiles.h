@@ -7,6 +7,9 @@
 
 namespace chorus::compile {
 
+/// The vectors in a row of the widest tile.
+constexpr int TileVectors(int vector_bytes) { return vector_bytes == 64 ? 4 : 2; }
+
 template <class T>
 struct GemmTiles {
   static constexpr int kMaxRows = 8, kMaxVectors = 4;
