@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "chorus/runtime/compile/ceil_divide.h"
 #include "chorus/runtime/compile/index/affine.h"
 #include "chorus/runtime/compile/ir/builder.h"
 #include "chorus/runtime/plan/plan.h"
@@ -23,8 +24,6 @@ inline constexpr int64_t kEnoughThreads = 1 << 16;
 inline constexpr char kKernelName[] = "unnamed_kernel";
 
 using Slices = std::vector<plan::Slice>;
-
-inline int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// A kernel in IR, and one launch of it. It takes a pointer for each buffer, and then `number`.
 struct WrittenKernel {

@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "chorus/runtime/compile/ceil_divide.h"
+
 namespace chorus::compile {
 
 /// A size, and each array's stride along it, in elements.
@@ -14,8 +16,6 @@ struct Axis {
 };
 /// Outermost first.
 using Axes = std::vector<Axis>;
-
-constexpr int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 int64_t Size(const Axes& axes);
 /// The stride in one array, if the axes move through that as a single axis would, and otherwise 0.
