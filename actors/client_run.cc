@@ -3,37 +3,15 @@
 #include <absl/cleanup/cleanup.h>
 
 #include <algorithm>
-#include <chrono>
 #include <numeric>
 
 #include "chorus/actors/client.h"
 #include "chorus/actors/sharding.h"
+#include "chorus/actors/support/time_limit.h"
 #include "chorus/runtime/core/status.h"
 
 namespace chorus {
 namespace {
-
-// Spends one timeout over several requests.
-class TimeLimit {
- public:
-  explicit TimeLimit(const Control& control) : control_(control) {}
-
-  template <class Request>
-  absl::StatusOr<typename Request::Reply> Call(Client& client, Request request) const {
-    request.control = control_;
-    request.control.timeout -= absl::FromChrono(Clock::now() - start_);
-    // The service would say that it had passed before the call began.
-    if (request.control.timeout <= absl::ZeroDuration())
-      return DeadlineExceeded("the timeout has passed");
-    return client.Call(std::move(request));
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  const Control control_;
-  const Clock::time_point start_ = Clock::now();
-};
 
 // `shardings` starts at the parameter's first leaf, and is empty without a mesh.
 absl::StatusOr<std::vector<Literal>> PerReplica(const Literal& argument, const Shape& parameter,
@@ -83,10 +61,7 @@ absl::StatusOr<std::vector<Literal>> Client::Run(const Program& program,
                                                  const std::vector<Literal>& arguments,
                                                  const Control& control) {
   const ProgramSignature& signature = program.signature;
-  if (arguments.size() != signature.parameters.size()) {
-    return InvalidArgument(signature.name, " takes ", signature.parameters.size(),
-                           " arguments, but got ", arguments.size());
-  }
+  CHORUS_RETURN_IF_ERROR(signature.CheckArgumentCount(arguments.size()));
   const TimeLimit limit(control);
   // A program for fewer replicas than the runtime has runs on the first ones.
   std::vector<int> replicas;
@@ -107,7 +82,8 @@ absl::StatusOr<std::vector<Literal>> Client::Run(const Program& program,
                   *this,
                   Upload{.values = *std::move(values), .shape = parameter, .replicas = replicas})
             : values.status();
-    CHORUS_RETURN_IF_ERROR(WithContext(handle.status(), "argument ", i, " of ", signature.name));
+    CHORUS_RETURN_IF_ERROR(
+        WithContext(handle.status(), "argument ", signature.DescribeParameter(i)));
     handles.push_back(*handle);
     if (!shardings.empty()) shardings = shardings.subspan(parameter.leaf_count());
   }

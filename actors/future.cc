@@ -2,6 +2,10 @@
 
 #include <pthread.h>
 
+#include <exception>
+
+#include "chorus/actors/support/callback_thread.h"
+#include "chorus/runtime/core/status.h"
 #include "chorus/runtime/device/wait.h"
 
 namespace chorus::detail {
@@ -17,9 +21,42 @@ absl::Status InheritedRuntime() {
       "the runtime belongs to the parent of this forked process; start another here");
 }
 
-void Signal::Set() {
+absl::Status StatusOfException() try { throw; } catch (const absl::BadStatusOrAccess& error) {
+  return error.status();
+} catch (const std::exception& error) {
+  return Internal("a coroutine or a continuation threw: ", error.what());
+} catch (...) {
+  return Internal("a coroutine or a continuation threw");
+}
+
+void Signal::Set(bool abandoned) {
   set_ = true;
   Wake(this);
+  auto* newest = static_cast<Waiter*>(const_cast<void*>(waiters_.exchange(this)));
+  Waiter* oldest = nullptr;
+  while (newest != nullptr) oldest = std::exchange(newest, std::exchange(newest->next, oldest));
+  while (oldest != nullptr) {
+    // The waiter is part of its coroutine, and may go with it.
+    const Waiter waiter = *std::exchange(oldest, oldest->next);
+    if (thread != nullptr) {
+      thread->Resume(waiter.coroutine);
+    } else if (abandoned && waiter.disposable) {
+      waiter.coroutine.destroy();
+    } else {
+      waiter.coroutine.resume();
+    }
+  }
+}
+
+bool Signal::Suspend(Waiter& waiter) const {
+  // Without a thread to go on in, the caller's own must wait.
+  if (thread != nullptr && !thread->Expect()) return !Wait(absl::InfiniteDuration());
+  for (const void* newest = waiters_; newest != this;) {
+    waiter.next = static_cast<Waiter*>(const_cast<void*>(newest));
+    if (waiters_.compare_exchange_weak(newest, &waiter)) return true;
+  }
+  if (thread != nullptr) thread->Resume(waiter.coroutine);
+  return thread != nullptr;
 }
 
 bool Signal::Wait(absl::Duration timeout) const {

@@ -4,9 +4,19 @@
 #include <absl/time/time.h>
 
 #include <atomic>
+#include <coroutine>
 #include <memory>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include "chorus/messages/common.h"
 
 namespace chorus {
+
+template <class T>
+class Future;
+
 namespace detail {
 
 /// Tells whether the process has forked since it was made. A child has its parent's memory but none
@@ -22,16 +32,36 @@ class ForkMark {
 };
 
 absl::Status InheritedRuntime();
+/// For the exception that is being handled.
+absl::Status StatusOfException();
+
+class CallbackThread;
+
+/// A coroutine that is suspended on a Signal.
+struct Waiter {
+  std::coroutine_handle<> coroutine;
+  /// Whether nothing else owns it, so that it may be destroyed in place of being resumed.
+  bool disposable = false;
+  Waiter* next = nullptr;
+};
 
 class Signal {
  public:
-  void Set();
+  /// Resumes the waiters. If `abandoned`, it destroys those that it can instead.
+  void Set(bool abandoned = false);
   bool Wait(absl::Duration timeout) const;
+  /// False if the waiter is to go on at once.
+  bool Suspend(Waiter& waiter) const;
   /// Whether it will never be set, since this is a forked child.
   bool orphaned() const { return mark_.inherited() && !set_; }
 
+  /// Where waiters resume. If null, that is wherever it is set.
+  std::shared_ptr<CallbackThread> thread;
+
  private:
   std::atomic<bool> set_ = false;
+  // The newest waiter, null, or this object once it is set.
+  mutable std::atomic<const void*> waiters_ = nullptr;
   ForkMark mark_;
 };
 
@@ -41,13 +71,100 @@ struct FutureState {
   absl::StatusOr<T> result;
 };
 
+/// The duty to answer a Future. Dropping it unanswered abandons the future.
+template <class T>
+class Resolver {
+ public:
+  Resolver() = default;
+  Resolver(const Resolver&) = delete;
+  Resolver& operator=(const Resolver&) = delete;
+  ~Resolver() {
+    if (state_ != nullptr) Set(absl::CancelledError("the actor that was waiting has ended"), true);
+  }
+
+  Future<T> future() const { return Future<T>(state_); }
+  void ResumeOn(std::shared_ptr<CallbackThread> thread) {
+    state_->ready.thread = std::move(thread);
+  }
+  bool answered() const { return state_ == nullptr; }
+  /// Only the first answer counts.
+  template <class Result>
+  void Set(Result&& result, bool abandoned = false) {
+    if (state_ == nullptr) return;
+    state_->result = std::forward<Result>(result);
+    std::exchange(state_, nullptr)->ready.Set(abandoned);
+  }
+
+ private:
+  std::shared_ptr<FutureState<T>> state_ = std::make_shared<FutureState<T>>();
+};
+
+struct FutureCoroutine {};
+
+template <class T, bool kThrows>
+struct Awaiter : Waiter {
+  bool await_ready() const { return state == nullptr || state->ready.orphaned(); }
+  template <class Promise>
+  bool await_suspend(std::coroutine_handle<Promise> suspended) {
+    coroutine = suspended;
+    disposable = std::is_base_of_v<FutureCoroutine, Promise>;
+    // Another thread may resume the coroutine, and so end this object, before the call returns.
+    return std::shared_ptr(state)->ready.Suspend(*this);
+  }
+  auto await_resume() const {
+    if constexpr (kThrows) {
+      return Future<T>(state).Get().value();
+    } else {
+      return Future<T>(state).Get();
+    }
+  }
+
+  std::shared_ptr<const FutureState<T>> state;
+};
+
+/// What a Future holds for a continuation that returns `Result`.
+template <class Result>
+struct Outcome {
+  using Type = std::conditional_t<std::is_void_v<Result> || std::is_same_v<Result, absl::Status>,
+                                  Done, Result>;
+};
+template <class T>
+struct Outcome<absl::StatusOr<T>> {
+  using Type = T;
+};
+
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ < 13
+template <class T>
+inline constexpr bool kAwaitsTemporaries = false;
+#else
+template <class T>
+inline constexpr bool kAwaitsTemporaries = true;
+#endif
+
+template <class T>
+constexpr void CheckTemporary() {
+  static_assert(
+      kAwaitsTemporaries<T>,
+      "GCC 12 can destroy a struct that is built inside a co_await twice (its bug 99576), "
+      "so name the future first: auto sent = client.Send(...); co_await sent;");
+}
+
 }  // namespace detail
 
-/// The answer to a Client's request, which always comes. Dropping it does not stop the work.
-/// One that has been moved from is ready, and its answer is FailedPrecondition.
+/// The answer to a request, which always comes. Dropping it does not stop the work. One that has
+/// been moved from is ready, and its answer is FailedPrecondition.
+///
+/// A function that returns a Future can be a coroutine. It starts at once, and `co_return` gives
+/// its value or its error. An exception that leaves it becomes its error too.
+///
+/// What waits for a Client's request goes on in that client's callback thread, one at a time and
+/// never inside the call that began the wait. What waits for Ask() goes on in the actor, and what
+/// waits for a coroutine goes on where that finishes.
 template <class T>
 class Future {
  public:
+  class promise_type;
+
   explicit Future(std::shared_ptr<const detail::FutureState<T>> state) : state_(std::move(state)) {}
 
   /// Blocks until the answer has come.
@@ -63,8 +180,68 @@ class Future {
   }
   bool ready() const { return Wait(absl::ZeroDuration()); }
 
+  /// Calls `continuation` with the answer, a StatusOr. Gives a future of what that returns, which
+  /// is Done for a Status or for nothing.
+  template <class Continuation>
+  auto Then(Continuation continuation) const {
+    return Continue<std::invoke_result_t<Continuation&, absl::StatusOr<T>>>(
+        *this, std::move(continuation));
+  }
+
+  /// `co_await future` gives the value. Like StatusOr::value(), it throws an error as
+  /// absl::BadStatusOrAccess. `co_await future.Try()` gives the StatusOr.
+  detail::Awaiter<T, true> operator co_await() const& { return {{}, state_}; }
+  detail::Awaiter<T, false> Try() const& { return {{}, state_}; }
+  detail::Awaiter<T, true> operator co_await() const&& {
+    detail::CheckTemporary<T>();
+    return {{}, state_};
+  }
+  detail::Awaiter<T, false> Try() const&& {
+    detail::CheckTemporary<T>();
+    return {{}, state_};
+  }
+
  private:
+  template <class Result, class Continuation>
+  static Future<typename detail::Outcome<Result>::Type> Continue(Future before,
+                                                                 Continuation continuation) {
+    absl::StatusOr<T> answer = co_await before.Try();
+    if constexpr (std::is_void_v<Result>) {
+      continuation(std::move(answer));
+      co_return Done();
+    } else {
+      co_return continuation(std::move(answer));
+    }
+  }
+
   std::shared_ptr<const detail::FutureState<T>> state_;
+};
+
+template <class T>
+class Future<T>::promise_type : public detail::FutureCoroutine {
+ public:
+  promise_type() = default;
+  promise_type(const promise_type&) = delete;
+  promise_type& operator=(const promise_type&) = delete;
+  // The answer waits until now, so that the coroutine's variables are gone when it is seen.
+  ~promise_type() {
+    if (result_) resolver_.Set(*std::move(result_));
+  }
+
+  Future get_return_object() const { return resolver_.future(); }
+  std::suspend_never initial_suspend() const noexcept { return {}; }
+  std::suspend_never final_suspend() const noexcept { return {}; }
+  void return_value(absl::StatusOr<T> result) { result_.emplace(std::move(result)); }
+  void return_value(const absl::Status& status)
+    requires std::is_same_v<T, Done>
+  {
+    status.ok() ? result_.emplace(Done()) : result_.emplace(status);
+  }
+  void unhandled_exception() { result_.emplace(detail::StatusOfException()); }
+
+ private:
+  detail::Resolver<T> resolver_;
+  std::optional<absl::StatusOr<T>> result_;
 };
 
 }  // namespace chorus

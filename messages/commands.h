@@ -23,6 +23,7 @@ namespace chorus {
 
 class Executor;
 class SessionSlot;
+struct SharedUpload;
 
 namespace command {
 
@@ -47,6 +48,8 @@ struct Loan {
   std::vector<DeviceMemory> ranges;
   std::shared_ptr<void> owner;
   Executor* lender = nullptr;
+  /// If set, the memory of each range, which the receivers keep in place of a copy.
+  std::vector<std::shared_ptr<void>> blocks;
 };
 
 /// What goes into a command's outputs, or came out of its inputs, in one of three forms.
@@ -80,6 +83,8 @@ struct Launch {
 /// Fills the outputs, the leaves of `shape`, from the payload's value.
 struct Upload {
   Shape shape;
+  /// Set if the outputs are to have the same memory as other replicas', or as the payload.
+  detail::Local<std::shared_ptr<SharedUpload>> shared;
 };
 /// Fills the outputs with the zeros of `shape`.
 struct Zero {
@@ -105,6 +110,8 @@ struct Read {
   std::optional<int64_t> size;
   /// Gives a loan in place of bytes. Writers wait until it has been dropped.
   bool lend = false;
+  /// Lets the borrowers of whole buffers share them until one is written. For host devices.
+  bool share = false;
   detail::Local<std::optional<HostBuffer>> destination;
 };
 /// From the one input to the one output.

@@ -8,7 +8,7 @@
 //   DeadlineExceeded   when its timeout passes;
 //   ResourceExhausted  when too many of its sender's requests are unfinished;
 //   Unavailable        when its device has been lost or the runtime has stopped;
-// and any that names a handle or a program may get
+// and any that names a handle, a program or a feed may get
 //   NotFound           if that never existed;
 //   InvalidArgument    if it is gone, or has no buffer on the replica asked for.
 //
@@ -44,6 +44,12 @@ struct Handles {
 struct ProgramId {
   uint64_t id = 0;
   bool operator==(const ProgramId&) const = default;
+};
+
+/// Names an opened feed. Like a handle, it belongs to the actor that asked for it.
+struct FeedId {
+  uint64_t id = 0;
+  bool operator==(const FeedId&) const = default;
 };
 
 /// The answer that carries nothing.

@@ -32,7 +32,7 @@ constexpr int CountFields() {
 template <class T, class Visit>
 void VisitFields(T& value, Visit&& visit) {
   constexpr int kCount = CountFields<std::remove_const_t<T>>();
-  static_assert(kCount <= 12, "add a line below for this many fields");
+  static_assert(kCount <= 14, "add a line below for this many fields");
   [[maybe_unused]] const auto each = [&](auto&... fields) { (visit(fields), ...); };
 #define CHORUS_FIELDS(count, ...)    \
   if constexpr (kCount == (count)) { \
@@ -51,6 +51,8 @@ void VisitFields(T& value, Visit&& visit) {
   CHORUS_FIELDS(10, a, b, c, d, e, f, g, h, i, j)
   CHORUS_FIELDS(11, a, b, c, d, e, f, g, h, i, j, k)
   CHORUS_FIELDS(12, a, b, c, d, e, f, g, h, i, j, k, l)
+  CHORUS_FIELDS(13, a, b, c, d, e, f, g, h, i, j, k, l, m)
+  CHORUS_FIELDS(14, a, b, c, d, e, f, g, h, i, j, k, l, m, n)
 #undef CHORUS_FIELDS
 }
 

@@ -65,6 +65,8 @@ struct Statistics {
   int64_t handles = 0;
   int64_t programs = 0;
   int64_t unfinished_requests = 0;
+  /// Opened feeds, with those that are released but that a run still uses.
+  int64_t feeds = 0;
 };
 
 /// Answers at once.
@@ -96,9 +98,9 @@ struct ResetDevice {
 /// released. The runtime's actors then end.
 struct Shutdown {
   using Reply = Done;
-  /// How long accepted work may go on before it is cancelled. Meanwhile infeeds close after the
-  /// items that they have been sent, and outfeeds' subscribers and waiting requests still get
-  /// theirs.
+  /// How long accepted work may go on before it is cancelled. Meanwhile the feeds that clients
+  /// write close after the items that they have been sent. Outfeeds' subscribers and waiting
+  /// requests still get theirs, as do the readers of opened feeds.
   absl::Duration drain = absl::ZeroDuration();
 };
 

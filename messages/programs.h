@@ -4,9 +4,11 @@
 
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "chorus/messages/common.h"
+#include "chorus/runtime/core/literal.h"
 #include "chorus/runtime/device/kernel.h"
 #include "chorus/runtime/device/program_signature.h"
 
@@ -53,6 +55,20 @@ struct LoadKernel {
   /// Promises that a call takes microseconds and never blocks, so that it may run on the device
   /// actor's own thread.
   bool brief = false;
+};
+
+struct NamedHandle {
+  std::string name;
+  Handle handle;
+};
+
+/// Answers at once with a program that runs the same code, and has only the parameters that are not
+/// named here. It reads these handles whenever it runs, and never donates or releases them.
+/// InvalidArgument lists the names that are no parameter's.
+struct Bind {
+  using Reply = Program;
+  ProgramId program;
+  std::vector<NamedHandle> arguments;
 };
 
 /// Forgets a program at once. Executions that were already requested still run.
@@ -103,6 +119,47 @@ struct Execute {
   std::vector<Donation> donations;
 };
 
+/// A literal is uploaded to every replica that the execution runs on, for that execution alone.
+using Argument = std::variant<Handle, Literal>;
+
+struct NamedArgument {
+  std::string name;
+  Argument value;
+  Donation donation = Donation::kDonate;
+};
+
+/// A result's position among the elements of a tuple, or its name. Any other result is number 0.
+using ResultKey = std::variant<int, std::string>;
+
+struct Results {
+  /// The results that were fetched, in the order asked for, from the execution's first replica.
+  std::vector<Literal> values;
+  /// The others, in their own order.
+  std::vector<Handle> handles;
+  /// Where a placed execution ran, by rank.
+  std::vector<int> replicas;
+};
+
+/// An Execute that also uploads and downloads, all in one request. If it fetches results, or has a
+/// literal of borrowed memory, it is answered when the work has ended.
+struct Invoke {
+  using Reply = Results;
+  ProgramId program;
+  /// For the first parameters.
+  std::vector<Argument> arguments;
+  /// For the rest, in any order.
+  std::vector<NamedArgument> named;
+  /// The results to answer with by value, which get no handle.
+  std::vector<ResultKey> fetch;
+  std::string tag;
+  ReplyWhen reply = ReplyWhen::kAccepted;
+  Control control;
+  std::vector<int> replicas;
+  bool least_busy = false;
+  /// One for each of `arguments`, or empty.
+  std::vector<Donation> donations;
+};
+
 /// Runs a program once for each infeed item, as one execution, until the infeed closes.
 ///
 /// The results that do not go to the outfeed are carried into the next step: the first into the
@@ -123,10 +180,14 @@ struct RunOverFeeds {
   std::string tag;
   ReplyWhen reply = ReplyWhen::kAccepted;
   Control control;
-  /// It uses the feeds of the replicas that it runs on.
   std::vector<int> replicas;
   bool least_busy = false;
   std::vector<Donation> donations;
+  /// With neither of these, it uses the infeeds and outfeeds of the replicas that it runs on.
+  /// Otherwise it uses only these opened feeds, and holds no device while it waits on them. Its
+  /// replicas then all take each item, and if it carries results `reply` must be kDone.
+  FeedId input;
+  FeedId output;
 };
 
 }  // namespace chorus

@@ -28,15 +28,16 @@ struct Subscribe {
   int64_t credits = 0;
 };
 
-/// Gives handles and programs to another actor, or to the runtime itself if `to` is unset, so that
-/// they outlive their present owner. The sender's accepted work goes with them, since they may
-/// depend on it. Answers without waiting for that work. If one of the handles is not live, all of
-/// them stay as they were, but the programs and the work still go.
+/// Gives handles, programs and feeds to another actor, or to the runtime itself if `to` is unset,
+/// so that they outlive their present owner. The sender's accepted work goes with them, since they
+/// may depend on it. Answers without waiting for that work. If one of the handles is not live, all
+/// of them stay as they were, but the rest still go.
 struct HandOver {
   using Reply = Done;
   std::vector<Handle> handles;
   std::vector<ProgramId> programs;
   caf::actor_addr to;
+  std::vector<FeedId> feeds;
 };
 
 struct Endpoints;
@@ -53,7 +54,8 @@ using OutfeedProtocol =
     TypeList<Grant, Dequeue, DequeueInto, Subscribe, Unsubscribe, Close, Discard>;
 }  // namespace detail
 
-/// Takes the requests of buffers.h, programs.h and management.h, HandOver and GetEndpoints.
+/// Takes the requests of buffers.h, programs.h, opened_feeds.h and management.h, HandOver and
+/// GetEndpoints.
 using ServiceActor = detail::ServiceProtocol::Apply<detail::Interface>;
 /// Takes Enqueue, EnqueueBytes, Close and Discard.
 using InfeedActor = detail::InfeedProtocol::Apply<detail::Interface>;
@@ -73,7 +75,7 @@ typename Inspector::result_type inspect(Inspector& inspector, Subscribe& message
 }
 template <class Inspector>
 typename Inspector::result_type inspect(Inspector& inspector, HandOver& message) {
-  return inspector(message.handles, message.programs, message.to);
+  return inspector(message.handles, message.programs, message.to, message.feeds);
 }
 template <class Inspector>
 typename Inspector::result_type inspect(Inspector& inspector, GetEndpoints& /*message*/) {

@@ -37,6 +37,12 @@ struct Walk {
       bool present = value.has_value();
       (*this)(present);
       if (present) (*this)(kLoads ? value.emplace() : *value);
+    } else if constexpr (requires { value.index(); }) {
+      static_assert(std::variant_size_v<T> == 2);
+      bool second = value.index() == 1;
+      (*this)(second);
+      if (kLoads && second) value.template emplace<1>();
+      std::visit(*this, value);
     } else if constexpr (requires { value.emplace_back(); }) {
       uint64_t size = value.size();
       (*this)(size);

@@ -10,7 +10,8 @@
   X(StopTrace) X(ResetDevice) X(Shutdown) X(Enqueue) X(EnqueueBytes) X(Close) X(Discard) \
   X(Dequeue) X(Grant) X(Unsubscribe) X(OutfeedItems) X(OutfeedEnd) X(Done) X(Handle) \
   X(Handles) X(Program) X(Literal) X(HostBuffer) X(Shape) X(Items) X(Statistics) X(Trace) \
-  X(ProgramId) X(Ticket) X(CopyValue) X(SplitByReplica) X(JoinByReplica)
+  X(ProgramId) X(Ticket) X(CopyValue) X(SplitByReplica) X(JoinByReplica) X(Invoke) X(Results) \
+  X(Bind) X(FeedId) X(OpenFeed) X(WriteFeed) X(ReadFeed) X(CloseFeed) X(ReleaseFeed)
 
 // And to those that name actors or are local.
 #define CHORUS_FOR_EACH_OTHER_MESSAGE(X) \

@@ -1,5 +1,8 @@
 find_package(Catch2 REQUIRED)
 
+# Tests also reach the headers that are not installed.
+include_directories(${CHORUS_INCLUDE_DIR})
+
 add_library(chorus_test_support STATIC support/paths.cc)
 chorus_configure(chorus_test_support)
 target_compile_options(chorus_test_support PRIVATE -O0)

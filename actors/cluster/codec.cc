@@ -53,7 +53,7 @@ struct Writer {
       const auto number = static_cast<int64_t>(value);
       element ? access.AddInt64(&proto, field, number) : access.SetInt64(&proto, field, number);
     } else if constexpr (Text<T>) {
-      access.SetString(&proto, field, value);
+      element ? access.AddString(&proto, field, value) : access.SetString(&proto, field, value);
     } else if constexpr (std::is_same_v<T, HostBuffer>) {
       if (value.size() > 0) frame.push_back(value);
       Put(proto, field, value.size() > 0 ? frame.size() : 0, element);
@@ -100,7 +100,7 @@ struct Reader {
       value = static_cast<T>(at < 0 ? access.GetInt64(proto, field)
                                     : access.GetRepeatedInt64(proto, field, at));
     } else if constexpr (Text<T>) {
-      value = access.GetString(proto, field);
+      value = at < 0 ? access.GetString(proto, field) : access.GetRepeatedString(proto, field, at);
     } else if constexpr (std::is_same_v<T, HostBuffer>) {
       size_t place = 0;
       Get(proto, field, place, at);

@@ -38,7 +38,7 @@ class Link {
   /// For large payloads, and programs.
   static constexpr int kBulkLane = 1;
   static constexpr int kPeerLane = 2;
-  static int LaneOf(FeedId feed) { return 3 + 2 * feed.replica + static_cast<int>(feed.kind); }
+  static int LaneOf(FeedAddress feed) { return 3 + 2 * feed.replica + static_cast<int>(feed.kind); }
   static bool IsLarge(const std::shared_ptr<command::Payload>& payload);
   static constexpr int kPacketBytes = 2 << 20;
 

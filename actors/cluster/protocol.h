@@ -39,7 +39,7 @@ struct Welcome {
 /// The worker sends each one back.
 struct Heartbeat {};
 
-struct FeedId {
+struct FeedAddress {
   int replica = 0;
   FeedKind kind = FeedKind::kInfeed;
 };
@@ -56,7 +56,7 @@ struct FeedQuestion {
       request;
 };
 struct FeedOrder {
-  FeedId feed;
+  FeedAddress feed;
   std::variant<FeedQuestion, StopWaiting, RunRequested, ClientEnded, DrainFeed, RetireFeed> content;
 };
 struct FeedAnswer {
@@ -65,7 +65,7 @@ struct FeedAnswer {
   std::vector<Literal> items;
 };
 struct FeedReport {
-  FeedId feed;
+  FeedAddress feed;
   std::variant<FeedAnswer, OutfeedItems, OutfeedEnd> content;
 };
 

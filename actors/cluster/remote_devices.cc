@@ -405,7 +405,7 @@ Deployment SpawnRemoteDevices(caf::actor_system& system, const std::vector<Remot
     deployment.loaders.push_back(devices);
     directory->workers.push_back(devices.address());
     for (int replica = share.worker; replica < share.replicas; replica += share.workers) {
-      const auto spawn = [&](FeedId feed) {
+      const auto spawn = [&](FeedAddress feed) {
         return SpawnFeed(
             system, {feed.kind, replica},
             MakeRemoteFeed(feed, devices, inboxes[Link::LaneOf(feed)], directory->copier));

@@ -17,7 +17,7 @@ constexpr size_t kMaxQuestions = 1 << 14;
 
 class RemoteFeed final : public Feed {
  public:
-  RemoteFeed(FeedId id, caf::actor devices, std::shared_ptr<FeedInbox> inbox,
+  RemoteFeed(FeedAddress id, caf::actor devices, std::shared_ptr<FeedInbox> inbox,
              std::shared_ptr<TaskThread> copier)
       : id_(id),
         devices_(std::move(devices)),
@@ -216,7 +216,7 @@ class RemoteFeed final : public Feed {
     Post(std::exchange(sink_, nullptr), OutfeedEnd{id_.replica, health});
   }
 
-  const FeedId id_;
+  const FeedAddress id_;
   const caf::actor devices_;
   const std::shared_ptr<FeedInbox> inbox_;
   const std::shared_ptr<TaskThread> copier_;
@@ -251,7 +251,7 @@ void FillDestination(TaskThread& copier, Literal value, const Literal& destinati
   if (absl::Status started = copier.Submit(copy); !started.ok()) done(std::move(started));
 }
 
-std::shared_ptr<Feed> MakeRemoteFeed(FeedId id, caf::actor devices,
+std::shared_ptr<Feed> MakeRemoteFeed(FeedAddress id, caf::actor devices,
                                      std::shared_ptr<FeedInbox> inbox,
                                      std::shared_ptr<TaskThread> copier) {
   return std::make_shared<RemoteFeed>(id, std::move(devices), std::move(inbox), std::move(copier));

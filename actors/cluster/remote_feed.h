@@ -30,7 +30,7 @@ void FillDestination(TaskThread& copier, Literal value, const Literal& destinati
                      std::function<void(absl::StatusOr<Literal>)> done);
 
 /// Stands in for a feed in a worker, and forwards its requests by way of `devices`.
-std::shared_ptr<Feed> MakeRemoteFeed(FeedId id, caf::actor devices,
+std::shared_ptr<Feed> MakeRemoteFeed(FeedAddress id, caf::actor devices,
                                      std::shared_ptr<FeedInbox> inbox,
                                      std::shared_ptr<TaskThread> copier);
 

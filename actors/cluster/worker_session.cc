@@ -23,7 +23,7 @@ struct Outgoing : InternalMessage {
 // Answers go through the session, as pushed items do, so that the two keep their order.
 class FeedReply final : public Reply {
  public:
-  FeedReply(caf::actor_addr session, FeedId feed, uint64_t id)
+  FeedReply(caf::actor_addr session, FeedAddress feed, uint64_t id)
       : session_(std::move(session)), feed_(feed), id_(id) {}
   ~FeedReply() override { Fail(RuntimeStopped()); }
 
@@ -40,7 +40,7 @@ class FeedReply final : public Reply {
   }
 
   caf::actor_addr session_;
-  const FeedId feed_;
+  const FeedAddress feed_;
   const uint64_t id_;
 };
 
@@ -127,7 +127,7 @@ class Session final : public RuntimeActor {
   }
   template <class Pushed>
   void On(Pushed& pushed) {
-    const FeedId feed = {pushed.replica, FeedKind::kOutfeed};
+    const FeedAddress feed = {pushed.replica, FeedKind::kOutfeed};
     Send(Link::LaneOf(feed), FeedReport{feed, std::move(pushed)});
   }
   void On(Loaded& loaded) { Send(Link::kCommandLane, std::move(loaded)); }
@@ -251,10 +251,10 @@ class Session final : public RuntimeActor {
   }
 
   template <class Notice>
-  static Notice MailFor(FeedId /*feed*/, Notice& notice) {
+  static Notice MailFor(FeedAddress /*feed*/, Notice& notice) {
     return std::move(notice);
   }
-  FeedCall MailFor(FeedId feed, FeedQuestion& question) {
+  FeedCall MailFor(FeedAddress feed, FeedQuestion& question) {
     FeedCall call = {.client = question.client};
     if (!std::holds_alternative<Grant>(question.request))
       call.reply = std::make_shared<FeedReply>(address(), feed, question.id);

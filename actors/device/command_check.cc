@@ -56,6 +56,8 @@ struct Soundness {
     return HoldsLeaves(bound.inputs, read.shape);
   }
   bool operator()(const command::Read& read) const {
+    if (read.share && (read.offset != 0 || read.size || !config.executor->info().host_addressable))
+      return false;
     return std::ranges::all_of(bound.inputs, [&](const BufferRef& input) {
       return Within(*input, read.offset, read.size.value_or(0));
     });

@@ -215,6 +215,7 @@ void Device::Complete(Task& task) {
     for (const BufferRef& input : bound.inputs)
       bound.loan->ranges.push_back(read != nullptr ? RangeOf(*read, input->memory())
                                                    : input->memory());
+    if (read != nullptr && read->share) bound.loan->blocks = ShareAll(bound.inputs);
     bound.result = std::make_shared<command::Payload>(
         command::Payload{.loan = {std::make_shared<command::Loan>(*std::move(bound.loan))}});
   }

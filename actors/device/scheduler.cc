@@ -32,7 +32,8 @@ Scheduler::~Scheduler() {
 bool Scheduler::TryRunAlone(const JobRef& shared, DeviceResources& device) {
   ScheduledJob& job = Scheduled(shared);
   if (!job.brief || !job.stream || job.held || job.gated || !job.needs.empty() ||
-      !job.follows.empty() || !device.stream(*job.stream).TryRunNow(shared)) {
+      !job.follows.empty() || job.HasCopyToMake() ||
+      !device.stream(*job.stream).TryRunNow(shared)) {
     return false;
   }
   job.state_ = State::kEnded;
@@ -205,7 +206,7 @@ bool Scheduler::OfferNext(Queue& queue, Stream& stream, bool asynchronous) {
 
   const JobRef shared = job.shared_from_this();
   job.state_ = State::kOffered;
-  if (job.brief && queue.offered.empty() && stream.TryRunNow(shared)) {
+  if (job.brief && queue.offered.empty() && !job.HasCopyToMake() && stream.TryRunNow(shared)) {
     Retire(job);
     return true;
   }

@@ -22,6 +22,8 @@ class ScheduledJob : public Job, public std::enable_shared_from_this<ScheduledJo
   explicit ScheduledJob(const char* name) : Job(name, EventRef(EventRef(), &event_)) {}
 
   bool ended() const { return state_ == State::kEnded; }
+  /// Whether it is not brief after all. Asked once the jobs before it have ended.
+  virtual bool HasCopyToMake() const { return false; }
 
   ClientId client = kNoClient;
   int priority = 0;

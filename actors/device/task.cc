@@ -1,5 +1,7 @@
 #include "chorus/actors/device/task.h"
 
+#include <algorithm>
+
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/transfer/literals.h"
 
@@ -101,7 +103,10 @@ void Task::TellFeeds(const FeedNews& news) const {
   if (needs.outfeed) config_.feeds->outfeed.news.Push(news);
 }
 
+bool Task::HasCopyToMake() const { return std::ranges::any_of(bound->outputs, &Buffer::shared); }
+
 absl::Status Task::Issue(CommandQueue& queue) {
+  for (const BufferRef& output : bound->outputs) CHORUS_RETURN_IF_ERROR(output->Unshare());
   if (const auto* launch = std::get_if<command::Launch>(&bound->command.operation))
     return Launch(queue, *launch);
   CHORUS_RETURN_IF_ERROR(IssueCopies(bound->copies, queue));
@@ -115,6 +120,7 @@ void Task::AfterIssue(const absl::Status& status) {
 absl::Status IssueCopies(const BoundCommand::Copies& copies, CommandQueue& queue) {
   for (const auto& [from, to] : copies) {
     CHORUS_RETURN_IF_ERROR(to->Materialize());
+    CHORUS_RETURN_IF_ERROR(to->Unshare());
     CHORUS_RETURN_IF_ERROR(queue.Copy(from->memory(), to->memory()));
   }
   return absl::OkStatus();

@@ -49,6 +49,7 @@ class Task final : public ScheduledJob {
   /// For a task that uses feeds. Tells those.
   void TellFeeds(const FeedNews& news) const;
 
+  bool HasCopyToMake() const override;
   absl::Status Issue(CommandQueue& queue) override;
   void AfterIssue(const absl::Status& status) override;
 
@@ -72,6 +73,9 @@ absl::Status IssueCopies(const BoundCommand::Copies& copies, CommandQueue& queue
 /// Issues an operation that moves bytes, and sets its result. In transfers.cc.
 absl::Status IssueTransfer(BoundCommand& bound, Transferer& transferer,
                            const TransferContext& context);
+
+/// As Buffer::Share().
+std::vector<std::shared_ptr<void>> ShareAll(const BufferList& buffers);
 
 DeviceMemory RangeOf(const command::Read& read, DeviceMemory buffer);
 

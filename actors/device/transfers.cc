@@ -1,7 +1,11 @@
 // The operations that move bytes, on the upload and download streams.
 
+#include <algorithm>
+
 #include "chorus/actors/device/task.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/device/shared_upload.h"
+#include "chorus/runtime/device/wait.h"
 
 namespace chorus {
 namespace {
@@ -106,7 +110,40 @@ struct Transfer {
   const MemoryList& outputs;
 };
 
+absl::Status Issue(BoundCommand& bound, Transferer& transferer, const TransferContext& context) {
+  CHORUS_ASSIGN_OR_RETURN(const MemoryList inputs, Materialize(bound.inputs));
+  CHORUS_ASSIGN_OR_RETURN(const MemoryList outputs, Materialize(bound.outputs));
+  return std::visit(Transfer{bound, transferer, context, inputs, outputs}, bound.command.operation);
+}
+
+absl::Status AdoptAll(const BufferList& outputs, const std::vector<std::shared_ptr<void>>& blocks,
+                      bool shared) {
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i]->Adopt(blocks[i], shared);
+  return absl::OkStatus();
+}
+
+absl::Status IssueShared(SharedUpload& shared, BoundCommand& bound, Transferer& transferer,
+                         const TransferContext& context) {
+  if (!shared.claimed.exchange(true)) {
+    absl::Status status = Issue(bound, transferer, context);
+    if (status.ok()) shared.blocks = ShareAll(bound.outputs);
+    shared.settled = true;
+    Wake(&shared);
+    return status;
+  }
+  if (!WaitUntil(&shared, context.cancellation, [&] { return shared.settled.load(); }))
+    return context.cancellation.status();
+  return shared.blocks.empty() ? Issue(bound, transferer, context)
+                               : AdoptAll(bound.outputs, shared.blocks, shared.several);
+}
+
 }  // namespace
+
+std::vector<std::shared_ptr<void>> ShareAll(const BufferList& buffers) {
+  std::vector<std::shared_ptr<void>> blocks;
+  for (const BufferRef& buffer : buffers) blocks.push_back(buffer->Share());
+  return blocks;
+}
 
 DeviceMemory RangeOf(const command::Read& read, DeviceMemory buffer) {
   return buffer.Slice(read.offset, read.size.value_or(buffer.size - read.offset));
@@ -114,9 +151,20 @@ DeviceMemory RangeOf(const command::Read& read, DeviceMemory buffer) {
 
 absl::Status IssueTransfer(BoundCommand& bound, Transferer& transferer,
                            const TransferContext& context) {
-  CHORUS_ASSIGN_OR_RETURN(const MemoryList inputs, Materialize(bound.inputs));
-  CHORUS_ASSIGN_OR_RETURN(const MemoryList outputs, Materialize(bound.outputs));
-  return std::visit(Transfer{bound, transferer, context, inputs, outputs}, bound.command.operation);
+  const command::Command& command = bound.command;
+  if (const auto* upload = std::get_if<command::Upload>(&command.operation);
+      upload != nullptr && upload->shared.value != nullptr)
+    return IssueShared(*upload->shared.value, bound, transferer, context);
+  const command::Loan* loan =
+      command.payload != nullptr ? command.payload->loan.value.get() : nullptr;
+  // Only a new buffer of the same size can take another's memory.
+  if (loan != nullptr && !loan->blocks.empty() &&
+      std::ranges::equal(command.creates, command.outputs, {}, &command::NewBuffer::id) &&
+      std::ranges::equal(command.creates, loan->ranges, {}, &command::NewBuffer::size,
+                         &DeviceMemory::size)) {
+    return AdoptAll(bound.outputs, loan->blocks, /*shared=*/true);
+  }
+  return Issue(bound, transferer, context);
 }
 
 }  // namespace chorus

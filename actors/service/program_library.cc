@@ -33,11 +33,23 @@ void ProgramLibrary::On(Loaded& loaded) {
     return load.reply->Fail(InvalidArgument(signature.name, " is for ", signature.replica_count,
                                             " replicas, but the runtime has ", replicas_));
   }
-  programs_.emplace(
-      loaded.program.id,
-      Entry{std::make_shared<LoadedProgram>(load.id, signature, loaded.needs), load.caller.client});
-  const auto& scratch = loaded.needs.scratch_bytes;
-  load.reply->Send(Program{loaded.program, signature, std::reduce(scratch.begin(), scratch.end())});
+  load.reply->Send(
+      Add(loaded.program,
+          BoundProgram(std::make_shared<LoadedProgram>(load.id, signature, loaded.needs)),
+          load.caller.client));
+}
+
+Program ProgramLibrary::Add(ProgramId id, BoundProgram program, ClientId owner) {
+  const auto& scratch = program.code()->needs.scratch_bytes;
+  Program answer = {id, program.signature(), std::reduce(scratch.begin(), scratch.end())};
+  programs_.emplace(id.id, Entry{std::move(program), owner});
+  return answer;
+}
+
+absl::StatusOr<Program> ProgramLibrary::Bind(const chorus::Bind& bind, ClientId owner) {
+  CHORUS_ASSIGN_OR_RETURN(const BoundProgram* program, Find(bind.program));
+  CHORUS_ASSIGN_OR_RETURN(BoundProgram bound, program->With(bind.arguments));
+  return Add({next_id_++}, std::move(bound), owner);
 }
 
 void ProgramLibrary::StopLoads(const Selector& selector, const absl::Status& cause,
@@ -57,9 +69,9 @@ int64_t ProgramLibrary::LoadsOf(ClientId client) const {
       loads_, [&](const auto& entry) { return entry.second.caller.client == client; });
 }
 
-absl::StatusOr<std::shared_ptr<const LoadedProgram>> ProgramLibrary::Find(ProgramId id) const {
+absl::StatusOr<const BoundProgram*> ProgramLibrary::Find(ProgramId id) const {
   if (const auto found = programs_.find(id.id); found != programs_.end())
-    return found->second.program;
+    return &found->second.program;
   if (id.id < first_id_ || id.id >= next_id_ || loads_.contains(id.id))
     return NotFound("program ", id.id, " is unknown to this runtime");
   return InvalidArgument("program ", id.id, " was unloaded, or its owner has ended");

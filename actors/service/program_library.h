@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "chorus/actors/device/protocol.h"
-#include "chorus/actors/tracker/loaded_program.h"
+#include "chorus/actors/service/bound_program.h"
 
 namespace chorus {
 
@@ -26,7 +26,9 @@ class ProgramLibrary {
   void On(Loaded& loaded);
   void StopLoads(const Selector& selector, const absl::Status& cause, bool owner_ended);
 
-  absl::StatusOr<std::shared_ptr<const LoadedProgram>> Find(ProgramId id) const;
+  /// Valid until the program is removed.
+  absl::StatusOr<const BoundProgram*> Find(ProgramId id) const;
+  absl::StatusOr<Program> Bind(const chorus::Bind& bind, ClientId owner);
   absl::Status Remove(ProgramId id);
   void RemoveOwnedBy(ClientId owner);
   /// Gives `ids` and the loads of `from` to `to`: all, or none.
@@ -38,7 +40,7 @@ class ProgramLibrary {
 
  private:
   struct Entry {
-    std::shared_ptr<const LoadedProgram> program;
+    BoundProgram program;
     ClientId owner = kNoClient;
   };
   struct PendingLoad {
@@ -48,6 +50,8 @@ class ProgramLibrary {
     ReplyPtr reply;
     size_t answers = 0;
   };
+
+  Program Add(ProgramId id, BoundProgram program, ClientId owner);
 
   const std::vector<caf::actor> loaders_;
   const int replicas_;

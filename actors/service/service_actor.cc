@@ -5,19 +5,20 @@
 #include <set>
 
 #include "chorus/actors/feeds/feed_actor.h"
+#include "chorus/actors/service/feed_registry.h"
 #include "chorus/actors/service/program_library.h"
+#include "chorus/actors/support/caf_internals.h"
 #include "chorus/actors/support/replicas.h"
 #include "chorus/actors/support/runtime_actor.h"
 #include "chorus/actors/tracker/submission.h"
 #include "chorus/actors/tracker/tracker_actor.h"
 #include "chorus/runtime/core/status.h"
-#include "chorus/runtime/transfer/feed_loop_plan.h"
 
 namespace chorus {
 namespace {
 
-// Handles and programs are numbered from 1 in a process's first runtime, and from far apart in the
-// others, so that one's are unknown to another.
+// Handles, programs and feeds are numbered from 1 in a process's first runtime, and from far apart
+// in the others, so that one's are unknown to another.
 uint64_t NextFirstId() {
   static std::atomic<uint64_t> runtimes = 0;
   return (runtimes++ << 48) + 1;
@@ -58,6 +59,8 @@ class Service final : public RuntimeActor {
       deadlines_.erase({caller.deadline, caller.request});
     });
     tracker_ = SpawnTracker(system(), *options, deployment_.replicas, first_id, address());
+    pipelines_ = SpawnPipelines(system(), *options, address(), tracker_.address());
+    feeds_.emplace(address(), pipelines_.address(), first_id);
     // Before any client can reach them.
     const Attach attach = {{}, caf::actor_cast<caf::actor>(this)};
     for (const caf::actor& loader : deployment_.loaders) Post(loader, attach);
@@ -68,13 +71,14 @@ class Service final : public RuntimeActor {
 
   caf::behavior make_behavior() override {
     // They end in this order, since each needs those after it to finish its work.
-    stages_ = {{tracker_}, {}, {deployment_.loaders.begin(), deployment_.loaders.end()}};
+    tiers_ = {{tracker_}, {}, {deployment_.loaders.begin(), deployment_.loaders.end()}};
+    tiers_[2].insert(pipelines_);
     for (const ReplicaActors& replica : deployment_.replicas) {
-      stages_[1].insert({replica.infeed, replica.outfeed});
-      stages_[2].insert(replica.device);
+      tiers_[1].insert({replica.infeed, replica.outfeed});
+      tiers_[2].insert(replica.device);
     }
-    for (const std::set<caf::actor>& stage : stages_) {
-      for (const caf::actor& child : stage) monitor(child);
+    for (const std::set<caf::actor>& tier : tiers_) {
+      for (const caf::actor& child : tier) monitor(child);
     }
     set_down_handler([this](caf::down_msg& down) { OnDown(down); });
     set_exit_handler([this](caf::exit_msg& /*message*/) {
@@ -82,19 +86,21 @@ class Service final : public RuntimeActor {
       if (!on_workers_) return;
       for (const caf::actor& loader : deployment_.loaders) Post(loader, HangUp());
     });
-    return Handlers(this, detail::ServiceProtocol::With<ServiceCall, RequestEnded, CatchUp, Loaded,
-                                                        ClientEnded, Wakeup, Idle>());
+    return Handlers(
+        this, detail::ServiceProtocol::With<ServiceCall, RequestEnded, CatchUp, Loaded, ClientEnded,
+                                            Wakeup, Idle, PipelinesIdle>());
   }
 
   void on_exit() override {
     if (programs_) programs_->StopLoads({}, CancelledByShutdown(), /*owner_ended=*/false);
-    for (const std::set<caf::actor>& stage : std::exchange(stages_, {})) {
-      for (const caf::actor& child : stage) Dismiss(child);
+    for (const std::set<caf::actor>& tier : std::exchange(tiers_, {})) {
+      for (const caf::actor& child : tier) Dismiss(child);
     }
     programs_.reset();
     for (const ReplyPtr& reply : std::exchange(shutdown_replies_, {})) reply->Send(Done());
     clients_.Clear();
-    tracker_ = nullptr;
+    tracker_ = pipelines_ = nullptr;
+    feeds_.reset();
     deployment_ = {};
   }
 
@@ -109,6 +115,7 @@ class Service final : public RuntimeActor {
 
   void On(ClientEnded& ended) {
     if (ended.client == kNoClient) return;
+    feeds_->ForgetClient(ended);
     StopRequests({Selector::kClient, ended.client}, CancelledWithClient(), /*owner_ended=*/true);
     programs_->RemoveOwnedBy(ended.client);
   }
@@ -119,6 +126,9 @@ class Service final : public RuntimeActor {
   void On(Loaded& loaded) {
     programs_->On(loaded);
     StopIfDrained();
+  }
+  void On(PipelinesIdle& /*message*/) {
+    if (phase_ == Phase::kDraining) Submit({}, nullptr, Drain());
   }
   void On(Idle& /*message*/) {
     tracker_idle_ = true;
@@ -147,7 +157,8 @@ class Service final : public RuntimeActor {
   template <class Message>
   void Take(Message& message, ClientId client, ReplyPtr reply) {
     constexpr bool kServedWhileDraining =
-        detail::TypeList<Cancel, Shutdown, GetStatistics, StopTrace, Release>::kHas<Message>;
+        detail::TypeList<Cancel, Shutdown, GetStatistics, StopTrace, Release, ReadFeed,
+                         ReleaseFeed>::kHas<Message>;
     if (phase_ == Phase::kStopping || (phase_ == Phase::kDraining && !kServedWhileDraining))
       return reply->Fail(RuntimeStopped());
     if constexpr (requires { message.control; }) {
@@ -187,39 +198,36 @@ class Service final : public RuntimeActor {
   }
 
   void Serve(GetStatistics& /*message*/, const Caller& caller, ReplyPtr reply) {
-    Submit(caller, std::move(reply), Survey{programs_->size(), programs_->loads()});
+    const Survey survey = {programs_->size(), programs_->loads()};
+    if (feeds_->in_use()) return feeds_->Tell(survey, caller, std::move(reply));
+    Submit(caller, std::move(reply), survey);
   }
 
-  void Serve(Execute& execute, const Caller& caller, ReplyPtr reply) {
-    Place(programs_->Find(execute.program), execute, caller, std::move(reply));
+  // Executions.
+
+  template <class Request>
+    requires detail::TypeList<Execute, Invoke, RunOverFeeds>::kHas<Request>
+  void Serve(Request& request, const Caller& caller, ReplyPtr reply) {
+    const absl::Status status = [&] {
+      CHORUS_ASSIGN_OR_RETURN(const BoundProgram* program, programs_->Find(request.program));
+      CHORUS_ASSIGN_OR_RETURN(auto prepared, program->Prepare(request));
+      if constexpr (std::is_same_v<Request, RunOverFeeds>) {
+        if (request.input == FeedId() && request.output == FeedId())
+          return Place(prepared.execution, caller, reply);
+        return PlaceStage(request, program->code(), prepared, caller, reply);
+      } else {
+        return Place(prepared, caller, reply);
+      }
+    }();
+    if (!status.ok()) reply->Fail(status);
   }
 
-  void Serve(RunOverFeeds& run, const Caller& caller, ReplyPtr reply) {
-    const auto loop = [&]() -> absl::StatusOr<std::shared_ptr<const LoadedProgram>> {
-      CHORUS_ASSIGN_OR_RETURN(const auto step, programs_->Find(run.program));
-      FeedBinding binding = {std::move(run.infeed_parameters), std::move(run.outfeed_results),
-                             run.max_steps};
-      CHORUS_ASSIGN_OR_RETURN(FeedLoopPlan plan,
-                              FeedLoopPlan::Make(step->signature, step->needs, binding));
-      return std::make_shared<LoadedProgram>(step->id, std::move(plan.signature), plan.needs,
-                                             std::move(binding));
-    };
-    Execute execute = {.arguments = std::move(run.arguments),
-                       .keep_arguments = run.keep_arguments,
-                       .tag = std::move(run.tag),
-                       .reply = run.reply,
-                       .replicas = std::move(run.replicas),
-                       .least_busy = run.least_busy,
-                       .donations = std::move(run.donations)};
-    Place(loop(), execute, caller, std::move(reply));
-  }
-
-  void Place(absl::StatusOr<std::shared_ptr<const LoadedProgram>> found, Execute& execute,
-             const Caller& caller, ReplyPtr reply) {
-    const absl::Status status =
-        found.ok() ? CheckPlacement((*found)->signature, execute, replicas()) : found.status();
-    if (!status.ok()) return reply->Fail(status);
-    const ExecutionNeeds& needs = (*found)->needs;
+  // Each takes `reply` unless it fails.
+  template <class Kind>
+  absl::Status Place(Kind& execution, const Caller& caller, ReplyPtr& reply) {
+    const Execute& execute = execution.execute;
+    CHORUS_RETURN_IF_ERROR(CheckPlacement(execution.program->signature, execute, replicas()));
+    const ExecutionNeeds& needs = execution.program->needs;
     if (needs.uses_feeds()) {
       const RunRequested notice = {{},
                                    caller.request,
@@ -233,15 +241,60 @@ class Service final : public RuntimeActor {
         if (needs.outfeed) Post(replica.outfeed, notice);
       }
     }
-    Submit(caller, std::move(reply), Execution{*std::move(found), std::move(execute)});
+    Submit(caller, std::move(reply), std::move(execution));
+    return absl::OkStatus();
   }
 
-  void Serve(HandOver& hand_over, const Caller& caller, ReplyPtr reply) {
-    const ClientId to = clients_.Watch(hand_over.to);
-    if (const absl::Status status = programs_->HandOver(hand_over.programs, caller.client, to);
-        !status.ok())
+  absl::Status PlaceStage(const RunOverFeeds& run, const std::shared_ptr<const LoadedProgram>& step,
+                          BoundProgram::Loop& loop, Caller caller, ReplyPtr& reply) {
+    const Execute& execute = loop.execution.execute;
+    CHORUS_RETURN_IF_ERROR(CheckPlacement(step->signature, execute, replicas()));
+    CHORUS_RETURN_IF_ERROR(feeds_->Check(run, *step, loop.plan));
+    const ClientId stage = NewClientId(system());
+    WatchDeadline(caller);
+    ReplyPtr started = feeds_->Start({step, std::move(loop.plan), run.input, run.output, run.reply,
+                                      execute.least_busy || !execute.replicas.empty(), stage},
+                                     caller, std::move(reply));
+    // The tracker takes the arguments in order with the sender's other requests. The deadline
+    // outlasts that.
+    caller.deadline = kNever;
+    Submit(caller, std::move(started), StageStart{std::move(loop.execution), stage});
+    return absl::OkStatus();
+  }
+
+  // Opened feeds.
+
+  void Serve(OpenFeed& open, const Caller& caller, ReplyPtr reply) {
+    feeds_->Open(open, caller, std::move(reply));
+  }
+
+  template <class Request>
+    requires detail::TypeList<WriteFeed, ReadFeed, CloseFeed, ReleaseFeed>::kHas<Request>
+  void Serve(Request& request, const Caller& caller, ReplyPtr reply) {
+    if (const absl::Status status = feeds_->Check(request.feed); !status.ok())
       return reply->Fail(status);
-    Submit(caller, std::move(reply), Reassign{std::move(hand_over.handles), to});
+    if (std::is_same_v<Request, ReleaseFeed>)
+      return feeds_->Release(request.feed, std::move(reply));
+    WatchDeadline(caller);
+    feeds_->Tell(std::move(request), caller, std::move(reply));
+  }
+
+  // Ownership.
+
+  void Serve(HandOver& given, const Caller& caller, ReplyPtr reply) {
+    HandOverTo hand_over = {std::move(given.handles), std::move(given.programs),
+                            std::move(given.feeds), clients_.Watch(given.to)};
+    Serve(hand_over, caller, std::move(reply));
+  }
+
+  void Serve(HandOverTo& hand_over, const Caller& caller, ReplyPtr reply) {
+    absl::Status status;
+    for (const FeedId feed : hand_over.feeds) status.Update(feeds_->Check(feed));
+    if (status.ok()) status = programs_->HandOver(hand_over.programs, caller.client, hand_over.to);
+    if (!status.ok()) return reply->Fail(status);
+    for (const FeedId feed : hand_over.feeds) feeds_->SetOwner(feed, hand_over.to);
+    feeds_->Tell(Reassign{.to = hand_over.to}, caller);
+    Submit(caller, std::move(reply), Reassign{std::move(hand_over.handles), hand_over.to});
   }
 
   // Programs.
@@ -265,6 +318,10 @@ class Service final : public RuntimeActor {
   void Serve(RegisterKernel& kernel, const Caller& /*caller*/, ReplyPtr reply) {
     Post(deployment_.loaders[0], AddKernel{{}, std::move(kernel), std::move(reply)});
   }
+  void Serve(Bind& bind, const Caller& caller, ReplyPtr reply) {
+    absl::StatusOr<Program> program = programs_->Bind(bind, caller.client);
+    program.ok() ? reply->Send(*std::move(program)) : reply->Fail(program.status());
+  }
   void Serve(Unload& unload, const Caller& /*caller*/, ReplyPtr reply) {
     reply->Finish(programs_->Remove(unload.program));
   }
@@ -284,6 +341,8 @@ class Service final : public RuntimeActor {
 
   void StopRequests(const Selector& selector, const absl::Status& cause, bool owner_ended = false) {
     programs_->StopLoads(selector, cause, owner_ended);
+    // This is first, so that a stage knows why the tracker stops its start.
+    if (!owner_ended) feeds_->Tell(Stop{selector, cause});
     Submit({}, nullptr, Stop{selector, cause, owner_ended});
     StopIfDrained();
   }
@@ -297,36 +356,37 @@ class Service final : public RuntimeActor {
     alarm_.Set(drain_deadline_);
     if (std::exchange(phase_, Phase::kDraining) == Phase::kDraining) return;
     TellFeeds(DrainFeed());
-    Submit({}, nullptr, Drain());
+    // The tracker is idle between the steps of a pipeline, so those drain first.
+    feeds_->in_use() ? feeds_->Tell(Drain()) : Submit({}, nullptr, Drain());
   }
 
   void StopIfDrained() {
     if (phase_ != Phase::kDraining || !tracker_idle_ || programs_->loads() > 0) return;
     phase_ = Phase::kStopping;
-    EndNextStage();
+    EndNextTier();
   }
 
   void StopNow() {
     phase_ = Phase::kStopping;
     drain_deadline_ = TimePoint::min();
     StopRequests({}, CancelledByShutdown());
-    EndNextStage();
+    EndNextTier();
   }
 
-  void EndNextStage() {
-    const auto stage = std::ranges::find_if_not(stages_, &std::set<caf::actor>::empty);
-    if (stage == stages_.end()) return quit();
-    if (stage == stages_.begin()) return Submit({}, nullptr, Drain{.quit = true});
-    const bool retire = stage == stages_.begin() + 1 && alarm_.now() < drain_deadline_;
-    for (const caf::actor& child : *stage) retire ? Post(child, RetireFeed()) : Dismiss(child);
+  void EndNextTier() {
+    const auto tier = std::ranges::find_if_not(tiers_, &std::set<caf::actor>::empty);
+    if (tier == tiers_.end()) return quit();
+    if (tier == tiers_.begin()) return Submit({}, nullptr, Drain{.quit = true});
+    const bool retire = tier == tiers_.begin() + 1 && alarm_.now() < drain_deadline_;
+    for (const caf::actor& child : *tier) retire ? Post(child, RetireFeed()) : Dismiss(child);
   }
 
   void OnDown(const caf::down_msg& down) {
-    for (std::set<caf::actor>& stage : stages_) {
-      if (stage.erase(caf::actor_cast<caf::actor>(down.source)) == 0) continue;
+    for (std::set<caf::actor>& tier : tiers_) {
+      if (tier.erase(caf::actor_cast<caf::actor>(down.source)) == 0) continue;
       // Nothing can go on without any one of them.
       if (phase_ != Phase::kStopping) return StopNow();
-      if (stage.empty()) EndNextStage();
+      if (tier.empty()) EndNextTier();
       return;
     }
     ClientEnded ended = clients_.Forget(down);
@@ -337,9 +397,11 @@ class Service final : public RuntimeActor {
   const int64_t max_unfinished_;
   const bool on_workers_;
   caf::actor tracker_;
-  // The live children: the tracker, the feeds, and the devices and loaders.
-  std::vector<std::set<caf::actor>> stages_;
+  caf::actor pipelines_;
+  // The live children: the tracker, the replicas' feeds, and all the others.
+  std::vector<std::set<caf::actor>> tiers_;
   std::optional<ProgramLibrary> programs_;
+  std::optional<FeedRegistry> feeds_;
 
   RequestId last_request_ = 0;
   std::set<std::pair<TimePoint, RequestId>> deadlines_;

@@ -24,7 +24,7 @@ class RuntimeActor : public caf::event_based_actor {
   template <class Self, class... Messages>
   caf::behavior Handlers(Self* /*self*/, detail::TypeList<Messages...> /*list*/) {
     static const std::array<Handler, sizeof...(Messages)> handlers = {
-        Handler{&typeid(Messages), &Invoke<Self, Messages>}...};
+        Handler{&typeid(Messages), &CallOn<Self, Messages>}...};
     handlers_ = handlers;
     // An actor with no behavior ends.
     return {[](const Never&) {}};
@@ -41,7 +41,7 @@ class RuntimeActor : public caf::event_based_actor {
   };
 
   template <class Self, class Message>
-  static void Invoke(RuntimeActor& actor, caf::type_erased_tuple& content) {
+  static void CallOn(RuntimeActor& actor, caf::type_erased_tuple& content) {
     const auto take = [&self = static_cast<Self&>(actor)](Message& message) {
       if constexpr (std::is_void_v<typename Message::Reply>) {
         self.On(message);

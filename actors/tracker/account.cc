@@ -24,9 +24,9 @@ void Allocation::Hold(Holder holder) {
 
 void Allocation::Drop(Holder holder) {
   --holders_[holder];
-  if (held()) return;
-  if (!registered) account.held_bytes_[static_cast<int>(kind)] -= size;
-  if (address != nullptr && account.FindByAddress(address).get() == this)
+  if (!held() && !registered) account.held_bytes_[static_cast<int>(kind)] -= size;
+  const bool address_stays = may_move ? leased() : held();
+  if (!address_stays && address != nullptr && account.FindByAddress(address).get() == this)
     account.by_address_.erase(address);
 }
 

@@ -48,6 +48,8 @@ class Allocation {
   bool created = false;
   bool read_only = false;
   bool has_owner = false;
+  /// Other replicas may have the same memory, in which case the device moves it at its first write.
+  bool may_move = false;
   /// Null until the application knows it.
   const void* address = nullptr;
   /// How often the execution being admitted names it.
@@ -71,6 +73,7 @@ class Account {
         budgets_(info.budgets),
         unsent_(unsent) {}
 
+  bool on_host() const { return facts.name.starts_with("host:"); }
   Budget& budget(MemoryKind kind) const { return *budgets_[static_cast<int>(kind)]; }
   /// The bytes that handles and leases hold, which no unfinished work will give back.
   int64_t held_bytes(MemoryKind kind) const { return held_bytes_[static_cast<int>(kind)]; }

@@ -51,6 +51,12 @@ absl::StatusOr<ReplicatedValue*> Admission::Find(Handle handle, std::optional<in
   return value;
 }
 
+Part& Admission::AddTransfer(int replica, command::Operation operation) {
+  Part& part = request_->transfers.emplace_back(replica);
+  part.command->operation = std::move(operation);
+  return part;
+}
+
 absl::StatusOr<AllocationRef> Admission::Reserve(Part& part, MemoryKind kind, int64_t size) {
   CHORUS_RETURN_IF_ERROR(CheckMemoryKind(kind));
   if (kind == MemoryKind::kUnified && !account(part.replica).facts.unified_memory)
@@ -65,6 +71,18 @@ absl::StatusOr<AllocationRef> Admission::Reserve(Part& part, MemoryKind kind, in
   return absl::ResourceExhaustedError("out of memory");
 }
 
+absl::Status Admission::ReserveOutputs(Part& part, ReplicatedValue& value,
+                                       const std::vector<Shape>& leaves,
+                                       std::optional<MemoryKind> memory) {
+  const std::span<AllocationRef> buffers = value.On(part.replica);
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    CHORUS_ASSIGN_OR_RETURN(
+        buffers[i], Reserve(part, memory.value_or(KindFor(leaves[i])), leaves[i].device_bytes()));
+    part.Writes(buffers[i]);
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<AllocationRef> Admission::Duplicate(Part& part, const AllocationRef& original) {
   CHORUS_ASSIGN_OR_RETURN(AllocationRef copy, Reserve(part, original->kind, original->size));
   part.Copies(original, copy);
@@ -74,6 +92,14 @@ absl::StatusOr<AllocationRef> Admission::Duplicate(Part& part, const AllocationR
 absl::StatusOr<AllocationRef> Admission::Share(Part& part, const AllocationRef& leaf) {
   if (leaf == nullptr || leaf->count(Allocation::kWriteLease) == 0) return leaf;
   return Duplicate(part, leaf);
+}
+
+absl::Status Admission::ShareAll(Part& part, std::span<const AllocationRef> leaves,
+                                 std::span<AllocationRef> to) {
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    CHORUS_ASSIGN_OR_RETURN(to[i], Share(part, leaves[i]));
+  }
+  return absl::OkStatus();
 }
 
 MemoryKind Admission::KindFor(const Shape& leaf) const {

@@ -49,13 +49,20 @@ class Admission {
     part.command->operation = std::forward<Operation>(operation);
     return part;
   }
+  /// A further command, which uploads for the request's launch or downloads after it.
+  Part& AddTransfer(int replica, command::Operation operation);
   std::span<Part> parts() { return {request_->parts.data(), request_->parts.size()}; }
   /// A buffer that the part's command creates.
   absl::StatusOr<AllocationRef> Reserve(Part& part, MemoryKind kind, int64_t size);
+  /// Reserves `value`'s buffers on the part's replica, as the outputs of its command.
+  absl::Status ReserveOutputs(Part& part, ReplicatedValue& value, const std::vector<Shape>& leaves,
+                              std::optional<MemoryKind> memory);
   /// A new buffer that the part's command first fills from `original`.
   absl::StatusOr<AllocationRef> Duplicate(Part& part, const AllocationRef& original);
   /// A buffer with the value of `leaf` that another handle or a lease for reading may share.
   absl::StatusOr<AllocationRef> Share(Part& part, const AllocationRef& leaf);
+  absl::Status ShareAll(Part& part, std::span<const AllocationRef> leaves,
+                        std::span<AllocationRef> to);
   /// Where a leaf lives: in the memory space of its shape, if it names one, or else by default.
   MemoryKind KindFor(const Shape& leaf) const;
   /// Has Commit() point a leaf of a live value at `fresh`.
@@ -96,6 +103,10 @@ absl::Status CheckMemoryKind(MemoryKind kind);
 
 // admit_execution.cc
 absl::Status Admit(Admission& admission, Execution& execution);
+// admit_items.cc
+absl::Status Admit(Admission& admission, Invocation& invocation);
+absl::Status Admit(Admission& admission, StageStep& step);
+absl::Status Admit(Admission& admission, StageStart& start);
 // admit_transfers.cc
 absl::Status Admit(Admission& admission, Upload& upload);
 absl::Status Admit(Admission& admission, Allocate& allocate);

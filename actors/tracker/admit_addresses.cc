@@ -139,7 +139,8 @@ absl::Status Admit(Admission& admission, Resolve& resolve) {
     for (AllocationRef& leaf : value->On(replica)) {
       if (!resolve.for_writing) {
         CHORUS_ASSIGN_OR_RETURN(*buffer, admission.Share(part, leaf));
-      } else if (leaf->copy_on_write() && leaf->count(Allocation::kWriteLease) == 0) {
+      } else if ((leaf->copy_on_write() || leaf->may_move) &&
+                 leaf->count(Allocation::kWriteLease) == 0) {
         CHORUS_ASSIGN_OR_RETURN(*buffer, admission.Duplicate(part, leaf));
         admission.ReplaceOnCommit(leaf, *buffer);
       } else {

@@ -5,47 +5,33 @@
 
 #include <algorithm>
 
-#include "chorus/actors/tracker/admission.h"
+#include "chorus/actors/tracker/execution_draft.h"
 #include "chorus/runtime/collective/session_slot.h"
 #include "chorus/runtime/core/status.h"
 
 namespace chorus {
 namespace {
 
-struct Argument {
-  Handle handle;
-  ReplicatedValue* value = nullptr;
-  /// kKeep if the program only reads it.
-  Donation donation = Donation::kKeep;
-};
-using Arguments = absl::InlinedVector<Argument, 8>;
+using Output = ExecutionDraft::Output;
+using Outputs = decltype(ExecutionDraft::outputs);
 
-// What one handle of the answer names.
-struct Output {
-  const Shape* shape = nullptr;
-  int64_t first_leaf = 0;
-  /// The argument that is updated in its place, if any.
-  const Argument* updated = nullptr;
-};
-using Outputs = absl::InlinedVector<Output, 4>;
-
-absl::StatusOr<Arguments> FindArguments(HandleTable& handles, const Execution& execution) {
+absl::StatusOr<PassedArguments> FindArguments(HandleTable& handles, const Execution& execution,
+                                              std::span<const int> fed) {
   const ProgramSignature& signature = execution.program->signature;
   const Execute& execute = execution.execute;
-  if (execute.arguments.size() != signature.parameters.size()) {
-    return InvalidArgument(signature.name, " takes ", signature.parameters.size(),
-                           " arguments, but got ", execute.arguments.size());
-  }
-  if (!execute.donations.empty() && execute.donations.size() != execute.arguments.size()) {
-    return InvalidArgument("there are ", execute.arguments.size(), " arguments, but ",
-                           execute.donations.size(), " donations");
-  }
-  Arguments arguments;
+  CHORUS_RETURN_IF_ERROR(signature.CheckArgumentCount(execute.arguments.size()));
+  if (!execute.donations.empty()) CHORUS_RETURN_IF_ERROR(CheckDonationCount(execute));
+  PassedArguments arguments;
   for (size_t i = 0; i < execute.arguments.size(); ++i) {
+    if (std::ranges::count(fed, static_cast<int>(i)) > 0) {
+      arguments.emplace_back();
+      continue;
+    }
     const absl::StatusOr<ReplicatedValue*> found = handles.Find(execute.arguments[i]);
-    if (!found.ok()) return WithContext(found.status(), "argument ", i, " of ", signature.name);
+    if (!found.ok())
+      return WithContext(found.status(), "argument ", signature.DescribeParameter(i));
     if (!(*found)->shape.Compatible(signature.parameters[i])) {
-      return InvalidArgument("parameter ", i, " of ", signature.name, " is ",
+      return InvalidArgument("parameter ", signature.DescribeParameter(i), " is ",
                              signature.parameters[i].ToString(), ", but the argument is ",
                              (*found)->shape.ToString());
     }
@@ -54,7 +40,7 @@ absl::StatusOr<Arguments> FindArguments(HandleTable& handles, const Execution& e
                                                          : Donation::kDonate;
     if (donation > Donation::kUpdate)
       return InvalidArgument("there is no donation numbered ", static_cast<int>(donation));
-    Argument& argument = arguments.emplace_back(Argument{execute.arguments[i], *found});
+    PassedArgument& argument = arguments.emplace_back(PassedArgument{execute.arguments[i], *found});
     if (execution.program->overwritten[i] || donation == Donation::kUpdate)
       argument.donation = donation;
   }
@@ -62,14 +48,16 @@ absl::StatusOr<Arguments> FindArguments(HandleTable& handles, const Execution& e
 }
 
 absl::Status CheckArgumentsOn(const Admission& admission, const ProgramSignature& signature,
-                              const Arguments& arguments, int replica) {
+                              const PassedArguments& arguments, int replica) {
   if (!admission.account(replica).health.ok()) return admission.CheckUsable(replica);
   for (size_t i = 0; i < arguments.size(); ++i) {
     const auto& [handle, value, donation] = arguments[i];
+    if (value == nullptr) continue;
     const absl::Status intact = admission.CheckIntact(handle, *value, replica);
     if (intact.ok()) continue;
-    if (value->IsOn(replica)) return WithContext(intact, "argument ", i, " of ", signature.name);
-    return InvalidArgument("argument ", i, " of ", signature.name, " is on replica",
+    if (value->IsOn(replica))
+      return WithContext(intact, "argument ", signature.DescribeParameter(i));
+    return InvalidArgument("argument ", signature.DescribeParameter(i), " is on replica",
                            value->replicas.size() > 1 ? "s " : " ",
                            absl::StrJoin(value->replicas, ", "),
                            " alone, but the execution runs on replica ", replica);
@@ -79,7 +67,7 @@ absl::Status CheckArgumentsOn(const Admission& admission, const ProgramSignature
 
 // Gives the replicas by rank.
 absl::StatusOr<ReplicaList> Place(const Admission& admission, const Execution& execution,
-                                  const Arguments& arguments) {
+                                  const PassedArguments& arguments) {
   const ProgramSignature& signature = execution.program->signature;
   const std::vector<int>& named = execution.execute.replicas;
   ReplicaList replicas =
@@ -101,7 +89,13 @@ absl::StatusOr<ReplicaList> Place(const Admission& admission, const Execution& e
   if (replicas.size() < wanted)
     return WithContext(obstacle, "too few replicas have every argument");
   std::ranges::partial_sort(replicas, replicas.begin() + wanted, {}, [&](int replica) {
-    return std::pair(admission.requests().executions(replica), replica);
+    int64_t load = admission.requests().executions(replica);
+    // A run lasts, so it also keeps away from the stages that are only waiting for an item.
+    if (execution.program->feeds) {
+      for (const auto& [stage, used] : admission.ledger().stages)
+        load += std::ranges::count(used, replica);
+    }
+    return std::pair(load, replica);
   });
   replicas.resize(wanted);
   std::ranges::sort(replicas);
@@ -118,7 +112,7 @@ bool TakesOver(const LoadedProgram& program, const Output& output, size_t parame
   return true;
 }
 
-absl::StatusOr<Outputs> ListOutputs(const Execution& execution, const Arguments& arguments) {
+absl::StatusOr<Outputs> ListOutputs(const Execution& execution, const PassedArguments& arguments) {
   const LoadedProgram& program = *execution.program;
   const Shape& result = program.signature.result;
   Outputs outputs;
@@ -131,7 +125,7 @@ absl::StatusOr<Outputs> ListOutputs(const Execution& execution, const Arguments&
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].donation != Donation::kUpdate) continue;
     const auto refuse = [&](const char* reason) {
-      return InvalidArgument("argument ", i, " of ", program.signature.name,
+      return InvalidArgument("argument ", program.signature.DescribeParameter(i),
                              " cannot be updated in place: ", reason);
     };
     const auto output = std::ranges::find_if(outputs, [&](const Output& candidate) {
@@ -139,7 +133,7 @@ absl::StatusOr<Outputs> ListOutputs(const Execution& execution, const Arguments&
     });
     if (output == outputs.end()) return refuse("no handle of the answer aliases the whole of it");
     output->updated = &arguments[i];
-    for (const Argument& other : arguments) {
+    for (const PassedArgument& other : arguments) {
       if (&other != &arguments[i] && other.handle == arguments[i].handle &&
           other.donation != Donation::kKeep) {
         return refuse("its handle is also donated or updated as another argument");
@@ -189,16 +183,16 @@ absl::StatusOr<AllocationRef> PassLeaf(Admission& admission, Part& part, Allocat
 // Gives each parameter leaf's buffer after the execution.
 absl::StatusOr<AllocationList> PassArguments(Admission& admission, Part& part,
                                              const LoadedProgram& program,
-                                             const Arguments& arguments) {
+                                             const PassedArguments& arguments) {
   const auto count_mentions = [&](int step) {
-    for (const Argument& argument : arguments) {
+    for (const PassedArgument& argument : arguments) {
       for (const AllocationRef& leaf : argument.value->On(part.replica)) leaf->mentions += step;
     }
   };
   count_mentions(1);
   const absl::Cleanup forget = [&] { count_mentions(-1); };
   AllocationList after;
-  for (const Argument& argument : arguments) {
+  for (const PassedArgument& argument : arguments) {
     int64_t index = 0;
     for (AllocationRef& leaf : argument.value->On(part.replica)) {
       const bool overwritten = program.overwritten_leaf[after.size()];
@@ -232,7 +226,7 @@ absl::Status ReserveScratch(Admission& admission, Part& part, const ExecutionNee
 
 // Drafts one replica's launch, and adds the buffers of its result leaves to `results`.
 absl::Status DraftLaunch(Admission& admission, Part& part, const LoadedProgram& program,
-                         const Arguments& arguments, AllocationList& results) {
+                         const PassedArguments& arguments, AllocationList& results) {
   CHORUS_ASSIGN_OR_RETURN(const AllocationList& after,
                           PassArguments(admission, part, program, arguments));
   for (size_t i = 0; i < program.result_leaves.size(); ++i) {
@@ -251,45 +245,71 @@ absl::Status DraftLaunch(Admission& admission, Part& part, const LoadedProgram& 
 
 }  // namespace
 
-absl::Status Admit(Admission& admission, Execution& execution) {
-  const LoadedProgram& program = *execution.program;
-  const Execute& execute = execution.execute;
-  CHORUS_ASSIGN_OR_RETURN(const Arguments& arguments,
-                          FindArguments(admission.handles(), execution));
-  CHORUS_ASSIGN_OR_RETURN(const ReplicaList& replicas, Place(admission, execution, arguments));
-  CHORUS_ASSIGN_OR_RETURN(const Outputs& outputs, ListOutputs(execution, arguments));
+std::span<const AllocationRef> ExecutionDraft::LeavesOf(const Output& output, size_t rank) const {
+  return std::span(results).subspan(rank * (results.size() / replicas.size()) + output.first_leaf,
+                                    output.shape->leaf_count());
+}
 
-  const bool placed = execute.least_busy || !execute.replicas.empty();
-  command::Launch launch = {.program = program.id->id, .feeds = program.feeds};
-  if (placed) launch.replicas.assign(replicas.begin(), replicas.end());
-  if (!placed || replicas.size() > 1) launch.order = ++admission.ledger().last_order;
-  if (program.needs.collectives) launch.session.value = std::make_shared<SessionSlot>();
-  AllocationList results;  // By rank, and then by leaf.
-  for (const int replica : replicas) {
-    CHORUS_RETURN_IF_ERROR(
-        DraftLaunch(admission, admission.AddPart(replica, launch), program, arguments, results));
+ReplicatedValue ExecutionDraft::ValueOf(const Output& output) const {
+  ReplicatedValue value = ReplicatedValue::Blank(*output.shape, replicas);
+  for (size_t rank = 0; rank < replicas.size(); ++rank)
+    std::ranges::copy(LeavesOf(output, rank), value.On(replicas[rank]).begin());
+  return value;
+}
+
+Handle ExecutionDraft::Register(Admission& admission, const Output& output,
+                                const std::string& tag) const {
+  return output.updated != nullptr ? output.updated->handle : admission.Add(ValueOf(output), tag);
+}
+
+void ExecutionDraft::ConsumeDonations(HandleTable& handles) const {
+  for (const PassedArgument& argument : arguments) {
+    if (argument.donation == Donation::kDonate)
+      handles.Remove(argument.handle, HandleTable::Fate::kDonated);
   }
+}
+
+absl::Status PlaceExecution(Admission& admission, const Execution& execution,
+                            std::span<const int> fed, ExecutionDraft& draft) {
+  CHORUS_ASSIGN_OR_RETURN(draft.arguments, FindArguments(admission.handles(), execution, fed));
+  CHORUS_ASSIGN_OR_RETURN(draft.replicas, Place(admission, execution, draft.arguments));
+  return absl::OkStatus();
+}
+
+std::vector<int> ReplicasToReport(const Execute& execute, const ExecutionDraft& draft) {
+  if (!execute.least_busy && execute.replicas.empty()) return {};
+  return {draft.replicas.begin(), draft.replicas.end()};
+}
+
+absl::Status DraftLaunches(Admission& admission, const Execution& execution,
+                           ExecutionDraft& draft) {
+  const LoadedProgram& program = *execution.program;
+  CHORUS_ASSIGN_OR_RETURN(draft.outputs, ListOutputs(execution, draft.arguments));
+  command::Launch launch = {.program = program.id->id,
+                            .feeds = program.feeds,
+                            .replicas = ReplicasToReport(execution.execute, draft)};
+  if (launch.replicas.size() != 1) launch.order = ++admission.ledger().last_order;
+  if (program.needs.collectives) launch.session.value = std::make_shared<SessionSlot>();
+  for (const int replica : draft.replicas) {
+    CHORUS_RETURN_IF_ERROR(DraftLaunch(admission, admission.AddPart(replica, launch), program,
+                                       draft.arguments, draft.results));
+  }
+  admission.request().program = execution.program;
+  return absl::OkStatus();
+}
+
+absl::Status Admit(Admission& admission, Execution& execution) {
+  const Execute& execute = execution.execute;
+  ExecutionDraft draft;
+  CHORUS_RETURN_IF_ERROR(PlaceExecution(admission, execution, {}, draft));
+  CHORUS_RETURN_IF_ERROR(DraftLaunches(admission, execution, draft));
   CHORUS_RETURN_IF_ERROR(admission.Commit());
 
-  Handles answer = {.replicas = std::move(launch.replicas)};
-  answer.handles.reserve(outputs.size());
-  for (const Output& output : outputs) {
-    if (output.updated != nullptr) {
-      answer.handles.push_back(output.updated->handle);
-      continue;
-    }
-    ReplicatedValue value = ReplicatedValue::Blank(*output.shape, replicas);
-    for (size_t rank = 0; rank < replicas.size(); ++rank) {
-      std::copy_n(results.begin() + rank * program.result_leaves.size() + output.first_leaf,
-                  output.shape->leaf_count(), value.On(replicas[rank]).begin());
-    }
-    answer.handles.push_back(admission.Add(std::move(value), execute.tag));
-  }
-  for (const Argument& argument : arguments) {
-    if (argument.donation == Donation::kDonate)
-      admission.handles().Remove(argument.handle, HandleTable::Fate::kDonated);
-  }
-  admission.request().program = std::move(execution.program);
+  Handles answer = {.replicas = ReplicasToReport(execute, draft)};
+  answer.handles.reserve(draft.outputs.size());
+  for (const Output& output : draft.outputs)
+    answer.handles.push_back(draft.Register(admission, output, execute.tag));
+  draft.ConsumeDonations(admission.handles());
   admission.Answer(std::move(answer), execute.reply);
   return absl::OkStatus();
 }

@@ -9,14 +9,9 @@
 namespace chorus {
 namespace {
 
-// Fills `to` with buffers that a new handle may have in place of one replica's `leaves`.
 absl::Status ShareLeaves(Admission& admission, int replica, std::span<const AllocationRef> leaves,
                          std::span<AllocationRef> to) {
-  Part& part = admission.AddPart(replica, command::Wait());
-  for (size_t i = 0; i < leaves.size(); ++i) {
-    CHORUS_ASSIGN_OR_RETURN(to[i], admission.Share(part, leaves[i]));
-  }
-  return absl::OkStatus();
+  return admission.ShareAll(admission.AddPart(replica, command::Wait()), leaves, to);
 }
 
 absl::StatusOr<ReplicatedValue> ShareValue(Admission& admission, ReplicatedValue& value) {
@@ -53,14 +48,9 @@ absl::Status Admit(Admission& admission, Deconstruct& deconstruct) {
   Handles elements;
   int64_t first_leaf = 0;
   for (const Shape& shape : whole.shape.elements()) {
-    ReplicatedValue element = ReplicatedValue::Blank(shape, whole.replicas);
-    for (const int replica : whole.replicas) {
-      std::ranges::copy(whole.On(replica).subspan(first_leaf, shape.leaf_count()),
-                        element.On(replica).begin());
-    }
+    elements.handles.push_back(admission.Add(whole.Slice(shape, first_leaf),
+                                             admission.handles().TagOf(deconstruct.tuple)));
     first_leaf += shape.leaf_count();
-    elements.handles.push_back(
-        admission.Add(std::move(element), admission.handles().TagOf(deconstruct.tuple)));
   }
   admission.Answer(std::move(elements), ReplyWhen::kAccepted);
   return absl::OkStatus();

@@ -24,7 +24,8 @@ absl::Status Admit(Admission& admission, Survey& survey) {
       .tags = admission.handles().Tags(),
       .handles = admission.handles().size(),
       .programs = survey.programs,
-      .unfinished_requests = survey.unfinished_elsewhere + admission.requests().controlled()});
+      .unfinished_requests = survey.unfinished_elsewhere + admission.requests().controlled(),
+      .feeds = survey.feeds});
   for (const Account& account : admission.ledger().accounts) {
     // This stands if the device cannot answer.
     statistics.replicas.push_back(

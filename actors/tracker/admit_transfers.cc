@@ -1,23 +1,51 @@
 // Whole values: to and from the devices, and between them.
 
+#include <algorithm>
+
 #include "chorus/actors/tracker/admission.h"
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/device/shared_upload.h"
 #include "chorus/runtime/transfer/literals.h"
 
 namespace chorus {
 namespace {
 
-// Reserves `value`'s buffers on the part's replica, as the outputs of its command.
-absl::Status ReserveOutputs(Admission& admission, Part& part, ReplicatedValue& value,
-                            const std::vector<Shape>& leaves, std::optional<MemoryKind> memory) {
-  const std::span<AllocationRef> buffers = value.On(part.replica);
-  for (size_t i = 0; i < leaves.size(); ++i) {
-    CHORUS_ASSIGN_OR_RETURN(buffers[i],
-                            admission.Reserve(part, memory.value_or(admission.KindFor(leaves[i])),
-                                              leaves[i].device_bytes()));
-    part.Writes(buffers[i]);
+// Whether a host device can keep the memory of `value` as that of `shape`, which nothing else can
+// then change.
+bool CanBeKept(const Literal& value, const Shape& shape) {
+  if (shape.is_tuple()) return std::ranges::equal(value.elements(), shape.elements(), CanBeKept);
+  return detail::IsExclusive(value.buffer()) && value.shape().is_row_major() &&
+         !shape.is_dynamic() && !IsSubByte(shape.type()) &&
+         reinterpret_cast<uintptr_t>(value.buffer().data()) % HostBuffer::kAlignment == 0;
+}
+
+bool SameMemory(const Literal& a, const Literal& b) {
+  return a.buffer().data() == b.buffer().data() && a.shape() == b.shape() &&
+         std::ranges::equal(a.elements(), b.elements(), SameMemory);
+}
+
+// Null if each replica is to make a copy of its own.
+std::shared_ptr<SharedUpload> ShareUpload(const Account& account,
+                                          const std::vector<Literal>& values, const Shape& shape,
+                                          bool several) {
+  if (shape.device_bytes() < kSmallestSharedBytes || !account.on_host() || account.worker ||
+      !std::ranges::all_of(values,
+                           [&](const Literal& value) { return SameMemory(value, values[0]); })) {
+    return nullptr;
   }
-  return absl::OkStatus();
+  const bool kept = CanBeKept(values[0], shape);
+  if (!kept && !several) return nullptr;
+  auto shared = std::make_shared<SharedUpload>();
+  shared->several = several;
+  if (!kept) return shared;
+  shared->claimed = shared->settled = true;
+  for (const Literal& leaf : values[0].Leaves())
+    shared->blocks.emplace_back(std::make_shared<HostBuffer>(leaf.buffer()), leaf.buffer().data());
+  return shared;
+}
+
+void NoteShared(std::span<const AllocationRef> buffers) {
+  for (const AllocationRef& buffer : buffers) buffer->may_move = true;
 }
 
 Part& AddReader(Admission& admission, ReplicatedValue& value, int replica,
@@ -60,13 +88,16 @@ absl::Status Admit(Admission& admission, Upload& upload) {
   }
   ReplicatedValue value = ReplicatedValue::Blank(shape, replicas);
   const std::vector<Shape> leaves = shape.Leaves();
+  const std::shared_ptr<SharedUpload> shared =
+      ShareUpload(admission.account(replicas[0]), upload.values, shape, replicas.size() > 1);
   for (size_t i = 0; i < replicas.size(); ++i) {
-    Part& part = admission.AddPart(replicas[i], command::Upload{shape});
+    Part& part = admission.AddPart(replicas[i], command::Upload{shape, {shared}});
     part.command->payload = std::make_shared<command::Payload>(
         command::Payload{.value = upload.values[upload.values.size() == 1 ? 0 : i]});
-    CHORUS_RETURN_IF_ERROR(ReserveOutputs(admission, part, value, leaves, upload.memory));
+    CHORUS_RETURN_IF_ERROR(admission.ReserveOutputs(part, value, leaves, upload.memory));
   }
   CHORUS_RETURN_IF_ERROR(admission.Commit());
+  if (shared != nullptr && shared->several) NoteShared(value.buffers);
   const bool borrows = std::ranges::any_of(std::exchange(upload.values, {}), Borrows);
   admission.Answer(admission.Add(std::move(value), upload.tag),
                    borrows ? ReplyWhen::kDone : upload.reply);
@@ -80,9 +111,8 @@ absl::Status Admit(Admission& admission, Allocate& allocate) {
   ReplicatedValue value = ReplicatedValue::Blank(allocate.shape.WithoutLayout(), replicas);
   const std::vector<Shape> leaves = value.shape.Leaves();
   for (const int replica : replicas) {
-    CHORUS_RETURN_IF_ERROR(ReserveOutputs(admission,
-                                          admission.AddPart(replica, command::Zero{value.shape}),
-                                          value, leaves, allocate.memory));
+    CHORUS_RETURN_IF_ERROR(admission.ReserveOutputs(
+        admission.AddPart(replica, command::Zero{value.shape}), value, leaves, allocate.memory));
   }
   CHORUS_RETURN_IF_ERROR(admission.Commit());
   admission.Answer(admission.Add(std::move(value), allocate.tag), allocate.reply);
@@ -129,12 +159,23 @@ absl::Status Admit(Admission& admission, CopyValue& copy) {
     }
   }
   Part& reader = AddReader(admission, *source, from, command::Wait());
-  if (!request.receivers.empty()) reader.command->operation = command::Read{.lend = one_process};
+  // Memory whose address the application knows must stay where it is.
+  const bool share =
+      !request.receivers.empty() && one_process && admission.account(from).on_host() &&
+      source->shape.device_bytes() >= kSmallestSharedBytes &&
+      std::ranges::none_of(leaves,
+                           [](auto& leaf) { return leaf->address != nullptr || leaf->leased(); });
+  if (!request.receivers.empty())
+    reader.command->operation = command::Read{.lend = one_process, .share = share};
   request.lent = reader.kept;
   for (size_t i = 0; value.IsOn(from) && i < leaves.size(); ++i) {
     CHORUS_ASSIGN_OR_RETURN(value.On(from)[i], admission.Share(reader, leaves[i]));
   }
   CHORUS_RETURN_IF_ERROR(admission.Commit());
+  if (share) {
+    NoteShared(leaves);
+    NoteShared(value.buffers);
+  }
   admission.Answer(admission.Add(std::move(value), copy.tag), copy.reply);
   return absl::OkStatus();
 }

@@ -32,6 +32,14 @@ ReplicatedValue ReplicatedValue::Blank(const Shape& shape, ReplicaList replicas)
   return {shape, std::move(replicas), AllocationList(buffers)};
 }
 
+ReplicatedValue ReplicatedValue::Slice(const Shape& part, int64_t first_leaf) {
+  ReplicatedValue slice = Blank(part, replicas);
+  for (const int replica : replicas)
+    std::ranges::copy(On(replica).subspan(first_leaf, part.leaf_count()),
+                      slice.On(replica).begin());
+  return slice;
+}
+
 Handle HandleTable::Add(ReplicatedValue&& value, ClientId owner, const std::string& tag) {
   const Handle handle = {next_id_++};
   for (const AllocationRef& buffer : value.buffers) {
@@ -92,6 +100,11 @@ void HandleTable::SetOwner(Handle handle, ClientId owner) {
   if (entry.owner != kNoClient) owned_[entry.owner].erase(handle.id);
   if (owner != kNoClient) owned_[owner].insert(handle.id);
   entry.owner = owner;
+}
+
+void HandleTable::Assign(Handle handle, ReplicatedValue&& value) {
+  AllocationList& buffers = entries_.at(handle.id).value.buffers;
+  for (size_t i = 0; i < buffers.size(); ++i) Replace(buffers[i], std::move(value.buffers[i]));
 }
 
 void HandleTable::Replace(AllocationRef& leaf, AllocationRef fresh) {

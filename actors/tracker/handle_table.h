@@ -27,6 +27,8 @@ struct ReplicatedValue {
     const int64_t position = std::ranges::lower_bound(replicas, replica) - replicas.begin();
     return std::span(buffers).subspan(position * shape.leaf_count(), shape.leaf_count());
   }
+  /// The value of `part` whose leaves start at `first_leaf`, with the same buffers.
+  ReplicatedValue Slice(const Shape& part, int64_t first_leaf);
 
   Shape shape;
   /// In rising order.
@@ -52,6 +54,8 @@ class HandleTable {
 
   /// These take a live handle.
   void SetOwner(Handle handle, ClientId owner);
+  /// `value` has the shape and the replicas of the handle's present one.
+  void Assign(Handle handle, ReplicatedValue&& value);
   const std::string& TagOf(Handle handle) const { return entries_.at(handle.id).tag->first; }
   /// Points one leaf of a live value at another buffer, or at none.
   static void Replace(AllocationRef& leaf, AllocationRef fresh);

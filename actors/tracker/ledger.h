@@ -1,11 +1,13 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <vector>
 
 #include "chorus/actors/options.h"
 #include "chorus/actors/tracker/handle_table.h"
 #include "chorus/actors/tracker/lease_table.h"
+#include "chorus/actors/tracker/submission.h"
 #include "chorus/runtime/device/tracer.h"
 
 namespace chorus {
@@ -30,6 +32,10 @@ struct Ledger {
   HandleTable handles;
   LeaseTable leases;
 
+  /// Where each stage of a pipeline runs, by its client.
+  std::map<ClientId, ReplicaList> stages;
+  /// For the tracker's own probes and transfers.
+  RequestId next_request = kFirstTrackerRequest;
   /// Of the executions that keep one order.
   uint64_t last_order = 0;
   /// For the spans of requests. The devices have their own.

@@ -9,8 +9,10 @@ using HandleList = std::vector<Handle>;
 
 template <class Request>
 HandleList HandlesOf(const Request& request) {
-  if constexpr (std::is_same_v<Request, Execution>) {
-    return request.execute.arguments;
+  if constexpr (std::is_base_of_v<Execution, Request>) {
+    HandleList handles = request.execute.arguments;
+    std::erase(handles, Handle());
+    return handles;
   } else if constexpr (requires { request.handles; }) {
     return request.handles;
   } else {
@@ -29,8 +31,12 @@ HandleList HandlesIn(const TrackedRequest& request) {
 }
 
 const Execute* ExecuteIn(const TrackedRequest& request) {
-  const auto* execution = std::get_if<Execution>(&request);
-  return execution != nullptr ? &execution->execute : nullptr;
+  return std::visit(
+      [](const auto& content) -> const Execute* {
+        if constexpr (requires { content.execute; }) return &content.execute;
+        return nullptr;
+      },
+      request);
 }
 
 bool IsUnplaced(const TrackedRequest& request) {

@@ -35,31 +35,54 @@ Part* Request::UnfinishedOn(int replica) {
   return part != parts.end() && !part->completed ? part : nullptr;
 }
 
+bool Request::WaitsFor(int replica) {
+  return UnfinishedOn(replica) != nullptr || std::ranges::any_of(transfers, [&](const Part& part) {
+           return part.replica == replica && !part.completed;
+         });
+}
+
 void RequestTable::Start(std::unique_ptr<Request> started, ReplyWhen when) {
   Request& request = *started;
   if (request.parts.empty()) return Finish(request);
   const Caller& caller = request.caller;
   requests_.emplace(caller.request, std::move(started));
-  request.unfinished = static_cast<int>(request.parts.size());
+  request.unfinished = static_cast<int>(request.parts.size() + request.transfers.size());
   controlled_ += caller.controlled ? 1 : 0;
   if (request.program != nullptr && request.program->needs.collectives && request.parts.size() > 1)
     Gate(request);
 
+  SendTransfers(request, /*uploads=*/true);
   for (Part& part : request.parts) {
-    command::Command& command = *part.command;
-    command.request = caller.request;
-    command.client = caller.client;
-    command.priority = caller.priority;
-    for (const AllocationRef& buffer : part.kept) buffer->created = true;
-    part.independent = std::holds_alternative<command::Upload>(command.operation) ||
-                       std::holds_alternative<command::Zero>(command.operation);
+    SendCommand(request, part, caller.request);
     Count(request, part, 1);
-    ledger_.accounts[part.replica].orders().orders.emplace_back(std::move(part.command));
   }
+  SendTransfers(request, /*uploads=*/false);
 
   if (when == ReplyWhen::kDone) return;
   request.answer_despite_failure = true;
   if (!Paced(request)) std::exchange(request.reply, nullptr)->Send(std::move(request.value));
+}
+
+void RequestTable::SendCommand(const Request& request, Part& part, RequestId id) {
+  command::Command& command = *part.command;
+  command.request = part.id = id;
+  command.client = request.caller.client;
+  command.priority = request.caller.priority;
+  for (const AllocationRef& buffer : part.kept) buffer->created = true;
+  part.independent = std::holds_alternative<command::Upload>(command.operation) ||
+                     std::holds_alternative<command::Zero>(command.operation);
+  ledger_.accounts[part.replica].orders().orders.emplace_back(std::move(part.command));
+}
+
+void RequestTable::SendTransfers(Request& request, bool uploads) {
+  for (Part& part : request.transfers) {
+    if (part.command == nullptr ||
+        (uploads && !std::holds_alternative<command::Upload>(part.command->operation)))
+      continue;
+    SendCommand(request, part, ledger_.next_request++);
+    transfers_.emplace(part.id, request.caller.request);
+    ++loads_[part.replica].commands;
+  }
 }
 
 void RequestTable::Count(const Request& request, const Part& part, int step) {
@@ -148,14 +171,24 @@ void RequestTable::OnReady(int replica, RequestId id) {
 }
 
 void RequestTable::OnCompletion(int replica, command::Completion& completion) {
-  const auto found = requests_.find(completion.request);
+  const auto transfer = transfers_.find(completion.request);
+  const bool is_transfer = transfer != transfers_.end();
+  const RequestId id = is_transfer ? transfer->second : completion.request;
+  const auto found = requests_.find(id);
   if (found == requests_.end()) return;
   Request& request = *found->second;
-  Part* const part = request.UnfinishedOn(replica);
+  Part* const part = is_transfer
+                         ? &*std::ranges::find(request.transfers, completion.request, &Part::id)
+                         : request.UnfinishedOn(replica);
   if (part == nullptr) return;
   part->completed = true;
   part->kept.clear();
-  Count(request, *part, -1);
+  if (is_transfer) {
+    transfers_.erase(transfer);
+    --loads_[part->replica].commands;
+  } else {
+    Count(request, *part, -1);
+  }
 
   if (completion.status.ok()) {
     Gather(request, replica, completion.result);
@@ -169,7 +202,7 @@ void RequestTable::OnCompletion(int replica, command::Completion& completion) {
   }
   if (--request.unfinished > 0) return;
   controlled_ -= request.caller.controlled ? 1 : 0;
-  if (request.unready > 0) gated_.erase(completion.request);
+  if (request.unready > 0) gated_.erase(id);
   Finish(request);
   requests_.erase(found);
 }
@@ -192,6 +225,8 @@ void RequestTable::Gather(Request& request, int replica, command::Result& result
       value = std::move(payload.bytes[0]);
     } else if (std::holds_alternative<Literal>(value)) {
       value = std::move(payload.value);
+    } else if (auto* results = std::get_if<Results>(&value)) {
+      results->values = payload.value.elements();
     }
   } else if (const auto* shape = std::get_if<Shape>(&result)) {
     if (std::holds_alternative<Shape>(value)) value = *shape;
@@ -226,11 +261,13 @@ void RequestTable::Finish(Request& request) {
 
 void RequestTable::Abort(Request& request, const absl::Status& cause, bool owner_ended) {
   if (std::exchange(request.aborted, true)) return;
-  for (const Part& part : request.parts) {
-    if (part.completed) continue;
+  const auto abort = [&](const Part& part) {
+    if (part.completed) return;
     ledger_.accounts[part.replica].orders().orders.emplace_back(
-        command::Abort{request.caller.request, cause, request.caller.client, owner_ended});
-  }
+        command::Abort{part.id, cause, request.caller.client, owner_ended});
+  };
+  std::ranges::for_each(request.parts, abort);
+  std::ranges::for_each(request.transfers, abort);
 }
 
 // In this order, work behind a stopped request does not start in its place.
@@ -274,7 +311,7 @@ void RequestTable::StopOn(int replica, const absl::Status& cause) {
   const Account& account = ledger_.accounts[replica];
   const bool cut_off = account.worker && !account.health.ok();
   for (const RequestId id : NewestFirst([&](Request& request) {
-         return request.UnfinishedOn(replica) ||
+         return request.WaitsFor(replica) ||
                 (cut_off && request.program != nullptr && request.program->needs.collectives &&
                  std::ranges::count(request.parts, replica, &Part::replica) > 0);
        })) {
@@ -283,8 +320,15 @@ void RequestTable::StopOn(int replica, const absl::Status& cause) {
 }
 
 void RequestTable::FailOn(int replica, const absl::Status& cause) {
+  std::vector<RequestId> commands;
   for (const RequestId id :
-       NewestFirst([&](Request& request) { return request.UnfinishedOn(replica); })) {
+       NewestFirst([&](Request& request) { return request.WaitsFor(replica); })) {
+    commands.push_back(id);
+    for (const Part& part : requests_.at(id)->transfers) {
+      if (part.replica == replica) commands.push_back(part.id);
+    }
+  }
+  for (const RequestId id : commands) {
     command::Completion failure = {id, cause};
     OnCompletion(replica, failure);
   }

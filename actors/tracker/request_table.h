@@ -34,6 +34,8 @@ struct Part {
   AllocationList kept;
 
   // The rest is the table's own.
+  /// The id of its command, which for a transfer is not the request's.
+  RequestId id = 0;
   bool completed = false;
   /// Whether it needs nothing from earlier work.
   bool independent = false;
@@ -54,11 +56,15 @@ struct Request final {
 
   /// Null if it has no command on `replica`, or that has completed.
   Part* UnfinishedOn(int replica);
+  /// Whether any of its commands there has not completed, its transfers included.
+  bool WaitsFor(int replica);
 
   Caller caller;
   /// Whose limits it counts against. A HandOver does not change it.
   const ClientId sender;
   absl::InlinedVector<Part, 1> parts;
+  /// The uploads that go before an execution's parts, and the download that follows them.
+  std::vector<Part> transfers;
   /// Null once the request has been answered.
   ReplyPtr reply;
   /// The answer at the end, which the commands' results fill in.
@@ -127,6 +133,8 @@ class RequestTable {
     uint64_t team = 0;
   };
 
+  void SendCommand(const Request& request, Part& part, RequestId id);
+  void SendTransfers(Request& request, bool uploads);
   void Count(const Request& request, const Part& part, int step);
   void Gate(Request& request);
   bool Paced(const Request& request) const;
@@ -142,6 +150,8 @@ class RequestTable {
   const std::function<void(const Caller&)> on_end_;
 
   absl::flat_hash_map<RequestId, std::unique_ptr<Request>> requests_;
+  // For each unfinished transfer, its request.
+  absl::flat_hash_map<RequestId, RequestId> transfers_;
   std::vector<Load> loads_;
   std::set<RequestId> gated_;
   int64_t controlled_ = 0;

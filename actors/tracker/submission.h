@@ -1,6 +1,6 @@
 #pragma once
 
-// What the service asks of the allocation tracker, and hears back.
+// What the service and the pipeline actor ask of the allocation tracker, and hear back.
 
 #include <memory>
 #include <variant>
@@ -9,8 +9,14 @@
 #include "chorus/actors/support/message.h"
 #include "chorus/actors/support/reply.h"
 #include "chorus/actors/tracker/loaded_program.h"
+#include "chorus/runtime/core/status.h"
 
 namespace chorus {
+
+/// Each sender of submissions numbers its requests upwards from one of these. The service starts
+/// at 1.
+inline constexpr RequestId kFirstPipelineRequest = RequestId{1} << 62;
+inline constexpr RequestId kFirstTrackerRequest = RequestId{1} << 63;
 
 /// An Execute, or a RunOverFeeds whose loop is now the program. Its replicas have been checked.
 struct Execution {
@@ -18,11 +24,43 @@ struct Execution {
   Execute execute;
 };
 
-/// A GetStatistics, with the service's own figures.
+inline absl::Status CheckDonationCount(const Execute& execute) {
+  if (execute.donations.size() == execute.arguments.size()) return absl::OkStatus();
+  return InvalidArgument("there are ", execute.arguments.size(), " arguments, but ",
+                         execute.donations.size(), " donations");
+}
+
+/// An execution that takes one item besides its arguments, and gives one besides its handles. An
+/// item is the value of one parameter or result, or a tuple of several.
+struct ItemExecution : Execution {
+  /// The parameters that `item` fills. Their places among the arguments are ignored.
+  std::vector<int> fed;
+  /// A literal is uploaded. A handle's value may be overwritten.
+  std::variant<Literal, Handle> item;
+  std::vector<int> emitted;
+};
+
+/// An Invoke. It answers with Results, whose values are the emitted results.
+struct Invocation : ItemExecution {};
+
+/// One step of a stage. It answers with a handle for the emitted item, which is the runtime's.
+struct StageStep : ItemExecution {
+  /// For each result that is not emitted, the handle whose value it becomes.
+  std::vector<Handle> carried;
+};
+
+/// Places a stage, whose loop is the program. It answers with the replicas, and with handles of the
+/// stage's own for the arguments, which later writes and releases leave as they are.
+struct StageStart : Execution {
+  ClientId stage = kNoClient;
+};
+
+/// A GetStatistics, with the figures of those that it has passed through.
 struct Survey {
   int64_t programs = 0;
   /// Unfinished requests that are not with the devices.
   int64_t unfinished_elsewhere = 0;
+  int64_t feeds = 0;
 };
 
 /// Answered once the replica's device has taken the orders of all earlier submissions.
@@ -53,7 +91,7 @@ using TrackedRequest =
     std::variant<Execution, Release, Await, Upload, Download, Register, Resolve, Deconstruct,
                  Allocate, DownloadInto, ReadShape, WriteBytes, ReadBytes, ReadBytesInto, CopyBytes,
                  AllocatePinned, Advise, CopyValue, SplitByReplica, JoinByReplica, Reassign, Survey,
-                 Probe, StartTrace, StopTrace, ResetDevice>;
+                 Probe, StartTrace, StopTrace, ResetDevice, Invocation, StageStep, StageStart>;
 
 /// The tracker takes these in the order sent.
 struct Submission : InternalMessage {

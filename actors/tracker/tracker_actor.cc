@@ -11,9 +11,6 @@
 namespace chorus {
 namespace {
 
-// The tracker's own probes are numbered far from the service's requests.
-constexpr RequestId kFirstProbe = RequestId{1} << 63;
-
 class Tracker final : public RuntimeActor {
  public:
   Tracker(caf::actor_config& config, const RuntimeOptions* options,
@@ -104,7 +101,9 @@ class Tracker final : public RuntimeActor {
     // A HandOver that was behind those must happen before its sender's work and handles go.
     if (stop.owner_ended) RetryWaiting();
     requests_->Stop(stop.selector, stop.cause, stop.owner_ended);
-    if (stop.owner_ended) ledger_->handles.RemoveOwnedBy(stop.selector.id);
+    if (!stop.owner_ended) return true;
+    ledger_->handles.RemoveOwnedBy(stop.selector.id);
+    ledger_->stages.erase(stop.selector.id);
     return true;
   }
 
@@ -177,7 +176,7 @@ class Tracker final : public RuntimeActor {
     if (probe_) return true;
     if (saturated_[replica] || ledger_->accounts[replica].worker) return false;
     saturated_[replica] = true;
-    Admission admission(*ledger_, *requests_, {.request = probe_.emplace(next_probe_++)});
+    Admission admission(*ledger_, *requests_, {.request = probe_.emplace(ledger_->next_request++)});
     admission.AddPart(replica, command::Wait());
     admission.Start(nullptr);
     return true;
@@ -271,7 +270,6 @@ class Tracker final : public RuntimeActor {
   // The submissions that came while `probe_` was under way.
   std::deque<Submission> intake_;
   std::optional<RequestId> probe_;
-  RequestId next_probe_ = kFirstProbe;
   // By replica, whether no command has completed since the last probe began.
   std::vector<bool> saturated_;
   std::optional<Drain> drain_;

@@ -59,8 +59,9 @@ absl::StatusOr<std::vector<Replicated>> ChooseArguments(const ProgramFile& file,
   std::mt19937 random(1);
   std::vector<Replicated> arguments;
   for (const Shape& parameter : file.signature.parameters) {
-    CHORUS_ASSIGN_OR_RETURN(arguments.emplace_back().emplace_back(),
-                            RandomLiteral(parameter, random));
+    Replicated& values = arguments.emplace_back();
+    if (file.weights.Has(arguments.size() - 1)) continue;
+    CHORUS_ASSIGN_OR_RETURN(values.emplace_back(), RandomLiteral(parameter, random));
   }
   return arguments;
 }
@@ -125,7 +126,7 @@ void PrintText(const Measurements& measured) {
 
 absl::Status RunBench(const BenchFlags& flags) {
   CHORUS_ASSIGN_OR_RETURN(const ProgramFile file,
-                          ProgramFile::Read(flags.module, flags.runtime.replicas));
+                          ProgramFile::Read(flags.module, flags.runtime.replicas, flags.weights));
   if (!file.signature.infeed_shapes.empty() || !file.signature.outfeed_shapes.empty()) {
     return InvalidArgument(flags.module,
                            " uses a feed, which bench does not supply; use run with --trace");

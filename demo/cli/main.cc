@@ -32,6 +32,17 @@ void AddArrays(CLI::App& command, const char* flag, std::vector<std::string>& pa
   command.add_option(flag, paths, help)->type_name("FILE.npy")->allow_extra_args(false);
 }
 
+void AddWeights(CLI::App& command, WeightFlags& flags) {
+  command
+      .add_option(
+          "--weights", flags.files,
+          "Parameters by name: a safetensors file, its shards' index or a folder with either")
+      ->type_name("[ARGUMENT=]PATH")
+      ->allow_extra_args(false);
+  command.add_flag("--allow-extra-weights", flags.allow_extra,
+                   "Pass over arrays that are no parameter");
+}
+
 void AddJson(CLI::App& command, bool& json) {
   command.add_flag("--json", json, "Print one JSON object");
 }
@@ -39,7 +50,9 @@ void AddJson(CLI::App& command, bool& json) {
 void AddRun(CLI::App& app, Action& action) {
   auto [command, flags] = AddCommand(app, "run", "Run a program once", RunProgram, action);
   AddModule(command, flags.module);
-  AddArrays(command, "--input", flags.inputs, "One for each array among the parameters, in order");
+  AddArrays(command, "--input", flags.inputs,
+            "One for each array among the parameters that are not weights, in order");
+  AddWeights(command, flags.weights);
   AddArrays(command, "--infeed", flags.infeeds,
             "One for each array of an infeed item, with the items stacked");
   command
@@ -57,6 +70,7 @@ void AddBench(CLI::App& app, Action& action) {
       AddCommand(app, "bench", "Time a program's loading and execution", RunBench, action);
   AddModule(command, flags.module);
   AddArrays(command, "--input", flags.inputs, "As for run; random values if none is given");
+  AddWeights(command, flags.weights);
   command.add_option("--seconds", flags.seconds, "How long to keep executing")
       ->check(Seconds())
       ->capture_default_str();

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
-#include "chorus/runtime/compile/pipeline.h"
+#include "chorus/runtime/compile/host_plan.h"
 #include "chorus/runtime/core/file.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/hlo/parser.h"

@@ -1,5 +1,7 @@
 #include "demo/cli/program_files.h"
 
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
 
 #include "chorus/actors/discovery.h"
@@ -71,7 +73,8 @@ size_t CountArrays(const Shape& shape) {
   return std::ranges::count_if(shape.Leaves(), &Shape::is_array);
 }
 
-absl::StatusOr<ProgramFile> ProgramFile::Read(const std::string& path, int replicas) {
+absl::StatusOr<ProgramFile> ProgramFile::Read(const std::string& path, int replicas,
+                                              const WeightFlags& weights) {
   ProgramFile file = {.path = path, .compiler = MakeHloCompiler()};
   CHORUS_ASSIGN_OR_RETURN(file.text, ReadFile(path));
   absl::StatusOr<ProgramSignature> signature = Inspect(*file.compiler, file.text);
@@ -82,27 +85,40 @@ absl::StatusOr<ProgramFile> ProgramFile::Read(const std::string& path, int repli
     return InvalidArgument(path, " is written for ", needed, " replicas, but --replicas is ",
                            replicas, "; leave the flag out");
   }
+  CHORUS_ASSIGN_OR_RETURN(file.weights, WeightFiles::Open(weights, file.signature));
   file.replicas = std::max({needed, replicas, 1});
   return file;
 }
 
 absl::StatusOr<std::vector<Replicated>> ProgramFile::ReadArguments(
     const std::vector<std::string>& paths) const {
-  if (const size_t needed = CountArrays(Shape::Tuple(signature.parameters));
-      paths.size() != needed) {
-    const std::string shapes = Shape::Tuple(signature.parameters).ToString();
-    return InvalidArgument(path, " takes ", needed, " --input files",
-                           shapes.size() < 200 ? Cat(", for ", shapes) : "", ", but got ",
-                           paths.size());
+  size_t needed = 0;
+  std::vector<std::string> wanted;
+  for (size_t i = 0; i < signature.parameters.size(); ++i) {
+    if (weights.Has(i)) continue;
+    needed += CountArrays(signature.parameters[i]);
+    wanted.push_back(Cat(signature.parameter_names[i], " ", signature.parameters[i].ToString()));
+  }
+  if (paths.size() != needed) {
+    return InvalidArgument(
+        path, " takes ", needed, " --input files",
+        needed > 0 && wanted.size() <= 12 ? Cat(", for ", absl::StrJoin(wanted, ", ")) : "",
+        ", but got ", paths.size());
   }
   std::vector<Replicated> arguments;
   auto next_path = paths.begin();
   size_t leaf_number = 0;
   for (const Shape& parameter : signature.parameters) {
+    if (weights.Has(arguments.size())) {
+      arguments.emplace_back();
+      ++leaf_number;
+      continue;
+    }
     std::vector<Replicated> leaves;
     for (const Shape& leaf : parameter.Leaves()) {
-      const std::string what = Cat(parameter.is_tuple() ? Cat("leaf ", leaves.size(), " of ") : "",
-                                   "parameter ", arguments.size());
+      const std::string what =
+          Cat(parameter.is_tuple() ? Cat("leaf ", leaves.size(), " of ") : "", "parameter ",
+              arguments.size(), " ('", signature.parameter_names[arguments.size()], "')");
       Replicated& values = leaves.emplace_back();
       if (leaf.is_array()) {
         CHORUS_ASSIGN_OR_RETURN(values,
@@ -169,13 +185,14 @@ absl::StatusOr<Program> ProgramFile::Load(Session& session, bool use_cache) cons
 
 absl::StatusOr<std::vector<Handle>> ProgramFile::UploadArguments(
     Session& session, std::vector<Replicated> arguments) const {
-  std::vector<Handle> handles;
-  for (Replicated& values : arguments) {
-    const size_t index = handles.size();
-    CHORUS_ASSIGN_OR_RETURN(handles.emplace_back(),
-                            session.client().Call(Upload{.values = std::move(values),
-                                                         .shape = signature.parameters[index],
-                                                         .tag = Cat("parameter ", index),
+  std::vector<Handle> handles(arguments.size());
+  CHORUS_RETURN_IF_ERROR(weights.Upload(session, signature, handles));
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (weights.Has(i)) continue;
+    CHORUS_ASSIGN_OR_RETURN(handles[i],
+                            session.client().Call(Upload{.values = std::move(arguments[i]),
+                                                         .shape = signature.parameters[i],
+                                                         .tag = signature.parameter_names[i],
                                                          .control = session.control()}));
   }
   return handles;

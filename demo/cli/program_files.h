@@ -1,6 +1,6 @@
 #pragma once
 
-// A program and the .npy files that go into it.
+// A program and the files that go into it.
 
 #include <absl/status/statusor.h>
 
@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "demo/cli/weight_files.h"
 #include "demo/common/session.h"
 
 namespace chorus::cli {
@@ -20,9 +21,10 @@ size_t CountArrays(const Shape& shape);
 
 struct ProgramFile {
   /// `replicas` is the flag's value, which the program must not contradict.
-  static absl::StatusOr<ProgramFile> Read(const std::string& path, int replicas);
+  static absl::StatusOr<ProgramFile> Read(const std::string& path, int replicas,
+                                          const WeightFlags& weights);
 
-  /// One for each parameter, from one file for each array among them.
+  /// One for each parameter, from one file for each array among them. A weight's is empty.
   absl::StatusOr<std::vector<Replicated>> ReadArguments(
       const std::vector<std::string>& paths) const;
   /// For each replica, its infeed's items.
@@ -36,6 +38,7 @@ struct ProgramFile {
   std::string text;
   std::shared_ptr<Compiler> compiler;
   ProgramSignature signature;
+  WeightFiles weights;
   int replicas = 1;
 };
 

@@ -124,7 +124,7 @@ absl::Status ResultFolder::Replace(const Outputs& outputs) const {
   std::vector<FileDraft> drafts;
   for (const auto& [stem, array] : outputs.Named()) {
     const std::string name = stem + ".npy";
-    CHORUS_ASSIGN_OR_RETURN(FileDraft draft, detail::DraftNpy(fs::path(path_) / name, array));
+    CHORUS_ASSIGN_OR_RETURN(FileDraft draft, DraftNpy(fs::path(path_) / name, array));
     Mark(name, draft.location());
     drafts.push_back(std::move(draft));
   }

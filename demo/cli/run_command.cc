@@ -1,30 +1,16 @@
 #include "demo/cli/run_command.h"
 
 #include <cstdio>
-#include <future>
 #include <optional>
-#include <system_error>
 
 #include "chorus/actors/sharding.h"
 #include "chorus/runtime/core/status.h"
-#include "chorus/runtime/core/thread.h"
 #include "demo/cli/program_files.h"
 #include "demo/cli/result_folder.h"
 #include "demo/cli/stacking.h"
 
 namespace chorus::cli {
 namespace {
-
-absl::StatusOr<std::vector<Literal>> ReadStream(Client& client, int replica) {
-  std::vector<Literal> items;
-  while (true) {
-    const absl::StatusOr<Items> next =
-        client.SendToOutfeed(replica, Dequeue{.max_items = 1024}).Get();
-    if (absl::IsOutOfRange(next.status())) return items;
-    CHORUS_RETURN_IF_ERROR(next.status());
-    items.insert(items.end(), next->items.begin(), next->items.end());
-  }
-}
 
 absl::StatusOr<Literal> AcrossReplicas(const Replicated& arrays) {
   return arrays.size() == 1 ? arrays[0] : Stack(arrays, Shape());
@@ -91,18 +77,16 @@ absl::StatusOr<Outputs> ExecuteOnce(Session& session, const ProgramFile& file,
   CHORUS_ASSIGN_OR_RETURN(const std::vector<Handle> handles,
                           file.UploadArguments(session, std::move(arguments)));
   std::vector<Future<Done>> enqueued;
-  std::vector<std::future<absl::StatusOr<std::vector<Literal>>>> readers;
+  std::vector<Subscription> readers;
+  // A subscription can outlast a return with an error.
+  const auto streams = std::make_shared<std::vector<std::vector<Literal>>>(file.replicas);
   for (int replica = 0; replica < file.replicas; ++replica) {
     enqueued.push_back(client.SendToInfeed(replica, std::move(infeeds[replica])));
     client.SendToInfeed(replica, Close());
     if (signature.outfeed_shapes.empty()) continue;
-    try {
-      readers.push_back(std::async(std::launch::async, ReadStream, std::ref(client), replica));
-    } catch (const std::system_error& error) {
-      // The readers that did start wait for the ends of their streams.
-      for (int started = 0; started < replica; ++started) client.SendToOutfeed(started, Close());
-      return ThreadFailure("an outfeed's reader", error);
-    }
+    readers.push_back(client.Subscribe(replica, [streams, replica](Literal item) {
+      (*streams)[replica].push_back(std::move(item));
+    }));
   }
   const absl::StatusOr<Handles> result = client.Call(Execute{.program = program.id,
                                                              .arguments = handles,
@@ -122,12 +106,9 @@ absl::StatusOr<Outputs> ExecuteOnce(Session& session, const ProgramFile& file,
 
   Outputs outputs;
   CHORUS_RETURN_IF_ERROR(AddResults(session, signature, result->handles[0], outputs.results));
-  std::vector<std::vector<Literal>> streams;
-  for (auto& reader : readers) {
-    CHORUS_ASSIGN_OR_RETURN(streams.emplace_back(), reader.get());
-  }
-  if (!streams.empty())
-    CHORUS_RETURN_IF_ERROR(AddOutfeed(signature.outfeed_shapes[0], streams, outputs.outfeed));
+  for (const Subscription& reader : readers) CHORUS_RETURN_IF_ERROR(reader.ended().Get().status());
+  if (!readers.empty())
+    CHORUS_RETURN_IF_ERROR(AddOutfeed(signature.outfeed_shapes[0], *streams, outputs.outfeed));
   return outputs;
 }
 
@@ -144,7 +125,7 @@ absl::StatusOr<ResultFolder> PrepareFolder(const RunFlags& flags,
 
 absl::Status RunProgram(const RunFlags& flags) {
   CHORUS_ASSIGN_OR_RETURN(const ProgramFile file,
-                          ProgramFile::Read(flags.module, flags.runtime.replicas));
+                          ProgramFile::Read(flags.module, flags.runtime.replicas, flags.weights));
   CHORUS_ASSIGN_OR_RETURN(std::vector<Replicated> arguments, file.ReadArguments(flags.inputs));
   CHORUS_ASSIGN_OR_RETURN(std::vector<Enqueue> infeeds, file.ReadInfeeds(flags.infeeds));
   std::optional<ResultFolder> folder;

@@ -5,4 +5,4 @@ chorus_configure(chorus_command_support)
 target_include_directories(chorus_command_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(chorus_command_support PUBLIC CHORUS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(chorus_command_support PUBLIC chorus::cluster chorus::compile CLI11::CLI11
-                                                    chorus::host absl::str_format)
+                                                    absl::str_format)

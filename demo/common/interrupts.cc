@@ -3,17 +3,18 @@
 #include <pthread.h>
 
 #include <cstdlib>
+#include <system_error>
 
 #include "chorus/runtime/core/status.h"
-#include "chorus/runtime/core/thread.h"
 
 namespace chorus::cli {
 
-absl::StatusOr<std::unique_ptr<Interrupts>> Interrupts::Watch() {
+absl::StatusOr<std::unique_ptr<Interrupts>> Interrupts::Watch() try {
   std::unique_ptr<Interrupts> self(new Interrupts);
-  CHORUS_ASSIGN_OR_RETURN(self->watcher_,
-                          StartThread("signals", [self = self.get()] { self->Run(); }));
+  self->watcher_ = std::thread(&Interrupts::Run, self.get());
   return self;
+} catch (const std::system_error& error) {
+  return ResourceExhausted("cannot start the thread that watches for signals: ", error.what());
 }
 
 Interrupts::Interrupts() {

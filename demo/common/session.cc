@@ -2,13 +2,13 @@
 
 #include <absl/time/clock.h>
 #include <malloc.h>
+#include <sys/resource.h>
 
 #include <cstdio>
 
 #include "chorus/actors/cluster/cluster.h"
 #include "chorus/runtime/core/file.h"
 #include "chorus/runtime/core/status.h"
-#include "chorus/runtime/host/machine.h"
 
 namespace chorus::cli {
 
@@ -61,7 +61,10 @@ Control Session::control() const {
 absl::Status WithinLimits(const std::function<absl::Status()>& action) {
 #ifdef M_ARENA_MAX
   // By default each thread reserves 64 MiB for a heap of its own.
-  if (SpareAddressSpace()) mallopt(M_ARENA_MAX, 1);
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+      mallopt(M_ARENA_MAX, 1);
+  }
 #endif
   try {
     return action();

@@ -11,6 +11,9 @@ endfunction()
 
 if(TARGET chorus::compile)
   chorus_example(run_model "{-110, -101, -11, 0}" LIBS chorus::compile ARGS ${CMAKE_CURRENT_SOURCE_DIR})
+  chorus_example(serve_model "client 3 got f32.. 333\n" LIBS chorus::compile ARGS ${CMAKE_CURRENT_SOURCE_DIR})
+  chorus_example(two_stages "the results are the same" LIBS chorus::compile chorus::cluster
+                 ARGS ${CMAKE_CURRENT_SOURCE_DIR})
 endif()
 chorus_example(typed_client "12 squared is 144" ARGS --chorus.replicas=2)
 chorus_example(kernel_pipeline "the total is 500500")

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes model.hlo and model.safetensors beside this file. Needs jax."""
+"""Writes model.hlo, model.safetensors, score.hlo and stage.hlo beside this file. Needs jax."""
 
 import json
 from pathlib import Path
@@ -12,6 +12,15 @@ def model(weights: jax.Array, x: jax.Array) -> jax.Array:
     """Each replica scores its rows of `x`, relative to the best score on any replica."""
     scores = x @ weights
     return scores - jax.lax.pmax(scores.max(), "replicas")
+
+
+def score(weights: jax.Array, x: jax.Array) -> dict[str, jax.Array]:
+    return {"score": x @ weights, "terms": x * weights}
+
+
+def stage(weights: dict[str, jax.Array], x: jax.Array) -> jax.Array:
+    """One residual block of a perceptron."""
+    return x + jax.nn.gelu(x @ weights["up"]) @ weights["down"]
 
 
 def main() -> None:
@@ -27,6 +36,14 @@ def main() -> None:
     header = json.dumps({"weights": entry}).encode().ljust(120)
     contents = len(header).to_bytes(8, "little") + header + weights.tobytes()
     (folder / "model.safetensors").write_bytes(contents)
+
+    lowered = jax.jit(score).lower(weights, x[0])
+    paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(lowered.out_info)]
+    (folder / "score.hlo").write_text(f"{lowered.as_text('hlo')}// results: {json.dumps(paths)}\n")
+
+    block = {"up": np.zeros((512, 2048), np.float32), "down": np.zeros((2048, 512), np.float32)}
+    lowered = jax.jit(stage).lower(block, np.zeros((256, 512), np.float32))
+    (folder / "stage.hlo").write_text(lowered.as_text("hlo"))
 
 
 if __name__ == "__main__":

@@ -19,25 +19,19 @@ absl::Status Square(const chorus::KernelCall& call) {
 
 using Squarer = caf::typed_actor<caf::replies_to<float>::with<float>>;
 
-// No handler waits: each answer from the service sends the next request.
+// No handler waits. One request uploads the number, runs the kernel and brings back its result.
 Squarer::behavior_type MakeSquarer(Squarer::pointer self, const chorus::ServiceActor& service,
                                    chorus::ProgramId square) {
   return {[=](float x) {
     auto promise = self->make_response_promise<float>();
-    const auto ask = [=](auto request, auto then) {
-      self->request(service, caf::infinite, std::move(request))
-          .then(then, [=](caf::error& error) mutable { promise.deliver(error); });
-    };
-    ask(chorus::Upload{{chorus::Literal::Scalar(x)}}, [=](chorus::Handle input) {
-      ask(chorus::Execute{square, {input}}, [=](const chorus::Handles& results) {
-        ask(chorus::Download{results.handles[0]},
-            [promise = promise](const chorus::Literal& y) mutable {
-              promise.deliver(y.data<float>()[0]);
-            });
-        // The memory stays until the download is through with it.
-        ask(chorus::Release{{input, results.handles[0]}}, [](chorus::Done) {});
-      });
-    });
+    self->request(service, caf::infinite,
+                  chorus::Invoke{
+                      .program = square, .arguments = {chorus::Literal::Scalar(x)}, .fetch = {0}})
+        .then(
+            [=](const chorus::Results& y) mutable {
+              promise.deliver(y.values[0].data<float>()[0]);
+            },
+            [=](caf::error& error) mutable { promise.deliver(error); });
     return promise;
   }};
 }

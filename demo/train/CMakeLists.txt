@@ -9,7 +9,7 @@ foreach(module train_step count_correct)
 endforeach()
 
 chorus_program(chorus-demo
-  SOURCES dataset.cc main.cc model.cc monitor.cc producer.cc progress.cc training.cc
+  SOURCES checkpoint.cc dataset.cc main.cc model.cc monitor.cc producer.cc progress.cc training.cc
   LIBS chorus_command_support nlohmann_json::nlohmann_json ZLIB::ZLIB)
 target_include_directories(chorus-demo PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 chorus_source_options(-O0 main.cc)

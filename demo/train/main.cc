@@ -62,6 +62,10 @@ int Main(int argc, char** argv) {
       ->capture_default_str();
   app.add_option("--data", settings.data_folder, "The folder with the data set's four files")
       ->capture_default_str();
+  app.add_option(
+         "--checkpoint", settings.checkpoint,
+         "Go on from this file if it exists, and save to it after each epoch and at the end")
+      ->type_name("FILE.safetensors");
   app.add_flag("--json", json, "Print one JSON object");
   chorus::cli::AddRuntimeFlags(app, flags, /*max_replicas=*/8);
   if (const std::optional<int> exit_code = chorus::cli::Parse(app, argc, argv)) return *exit_code;

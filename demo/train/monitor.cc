@@ -13,11 +13,12 @@ namespace {
 class Monitor final : public chorus::OutfeedSink::base {
  public:
   Monitor(caf::actor_config& config, std::vector<chorus::OutfeedActor> outfeeds, int64_t steps,
-          std::promise<std::vector<float>> outcome)
+          std::vector<float> earlier, std::promise<std::vector<float>> outcome)
       : chorus::OutfeedSink::base(config),
         outfeeds_(std::move(outfeeds)),
-        progress_(steps),
-        outcome_(std::move(outcome)) {}
+        progress_(steps, std::ssize(earlier)),
+        outcome_(std::move(outcome)),
+        losses_(std::move(earlier)) {}
 
   behavior_type make_behavior() override {
     for (const chorus::OutfeedActor& outfeed : outfeeds_) {
@@ -54,10 +55,12 @@ class Monitor final : public chorus::OutfeedSink::base {
 
 }  // namespace
 
-std::future<std::vector<float>> SpawnMonitor(chorus::Runtime& runtime, int64_t steps) {
+std::future<std::vector<float>> SpawnMonitor(chorus::Runtime& runtime, int64_t steps,
+                                             std::vector<float> earlier) {
   std::promise<std::vector<float>> outcome;
   std::future<std::vector<float>> losses = outcome.get_future();
-  runtime.system().spawn<Monitor>(runtime.endpoints().outfeeds, steps, std::move(outcome));
+  runtime.system().spawn<Monitor>(runtime.endpoints().outfeeds, steps, std::move(earlier),
+                                  std::move(outcome));
   return losses;
 }
 

@@ -9,7 +9,8 @@
 namespace demo {
 
 /// Spawns the actor that subscribes to every replica's outfeed and shows progress through `steps`.
-/// The future has each step's loss, once the streams have ended.
-std::future<std::vector<float>> SpawnMonitor(chorus::Runtime& runtime, int64_t steps);
+/// The future has the `earlier` steps' losses and then each new one, once the streams have ended.
+std::future<std::vector<float>> SpawnMonitor(chorus::Runtime& runtime, int64_t steps,
+                                             std::vector<float> earlier);
 
 }  // namespace demo

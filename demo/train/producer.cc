@@ -21,7 +21,7 @@ class Producer final : public caf::event_based_actor {
         data_(std::move(data)),
         schedule_(schedule),
         replicas_(replicas),
-        next_batch_(replica),
+        next_batch_(schedule.first_batch + replica),
         random_(schedule.seed),
         order_(data_->size()) {
     std::iota(order_.begin(), order_.end(), 0);

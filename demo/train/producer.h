@@ -15,6 +15,8 @@ struct Schedule {
   int64_t batches = 0;
   int64_t batches_per_pass = 0;
   uint32_t seed = 0;
+  /// Where to start. A multiple of the number of replicas.
+  int64_t first_batch = 0;
 };
 
 /// Spawns an actor for each replica that streams its batches into its infeed, and then closes that.

@@ -9,11 +9,12 @@
 
 namespace demo {
 
-Progress::Progress(int64_t steps) : steps_(steps), terminal_(isatty(STDERR_FILENO) != 0) {}
+Progress::Progress(int64_t steps, int64_t done)
+    : steps_(steps), terminal_(isatty(STDERR_FILENO) != 0), shown_(UpdatesBy(done)) {}
 
 void Progress::Show(std::span<const float> losses) {
   const int64_t step = std::ssize(losses);
-  const int64_t updates = step * (terminal_ ? 200 : 10) / steps_;
+  const int64_t updates = UpdatesBy(step);
   if (updates == shown_) return;
   shown_ = updates;
   const std::span<const float> recent = losses.last(std::min<size_t>(losses.size(), 50));

@@ -5,13 +5,13 @@
 //
 // Setting up and collecting results is sequential, so it uses the blocking client. The streams in
 // and out are the work of client actors: see producer.cc and monitor.cc.
-// CHORUS_ASSIGN_OR_RETURN returns early on an error. It is not installed: use your own, or value().
 
 #include "demo/train/training.h"
 
 #include <absl/time/clock.h>
 
 #include "chorus/runtime/core/status.h"
+#include "demo/train/checkpoint.h"
 #include "demo/train/dataset.h"
 #include "demo/train/model.h"
 #include "demo/train/monitor.h"
@@ -48,10 +48,6 @@ absl::StatusOr<std::vector<Handle>> InitialState(Session& session, uint32_t seed
         state.emplace_back(),
         client.Call(chorus::Allocate{.shape = parameter.shape(), .tag = "velocities"}));
   }
-  CHORUS_ASSIGN_OR_RETURN(
-      state.emplace_back(),
-      client.Call(chorus::Upload{.values = {Literal::Scalar<float>(session.replicas())},
-                                 .tag = "divisor"}));
   return state;
 }
 
@@ -65,28 +61,48 @@ absl::StatusOr<std::vector<Handle>> Train(Session& session, const Settings& sett
   CHORUS_ASSIGN_OR_RETURN(
       const chorus::Program step,
       client.Call(chorus::LoadProgram{.text = kTrainStepHlo, .control = session.control()}));
-  CHORUS_ASSIGN_OR_RETURN(const std::vector<Handle> state, InitialState(session, settings.seed));
+  const Checkpoint checkpoint(session, step, settings);
+  CHORUS_ASSIGN_OR_RETURN(std::vector<Handle> state, checkpoint.exists()
+                                                         ? checkpoint.Load(steps, outcome.losses)
+                                                         : InitialState(session, settings.seed));
+  CHORUS_ASSIGN_OR_RETURN(
+      const Handle divisor,
+      client.Call(chorus::Upload{.values = {Literal::Scalar<float>(session.replicas())},
+                                 .tag = "divisor"}));
 
   const absl::Time start = absl::Now();
-  SpawnProducers(session.runtime(), data,
-                 {kTrainBatch, steps * replicas, steps_per_epoch * replicas, settings.seed});
-  std::future<std::vector<float>> losses = SpawnMonitor(session.runtime(), steps);
-  // One request runs every step, until the producers close the infeeds. The images and labels come
-  // from the infeed and the loss goes to the outfeed; the other results replace `state`, in place.
-  CHORUS_ASSIGN_OR_RETURN(chorus::Handles trained,
-                          client.Call(chorus::RunOverFeeds{
-                              .program = step.id,
-                              .arguments = state,
-                              .infeed_parameters = {2 * kParameters + 1, 2 * kParameters + 2},
-                              .outfeed_results = {2 * kParameters},
-                              .tag = "trained",
-                              .reply = chorus::ReplyWhen::kDone,
-                              .control = session.control()}));
-  outcome.losses = losses.get();
-  outcome.images_per_second = static_cast<double>(steps * replicas * kTrainBatch) /
-                              absl::ToDoubleSeconds(absl::Now() - start);
-  trained.handles.resize(kParameters);
-  return trained.handles;
+  const int64_t first = std::ssize(outcome.losses);
+  for (int64_t done = first; done < steps; done = std::ssize(outcome.losses)) {
+    const int64_t until = settings.checkpoint.empty()
+                              ? steps
+                              : std::min(steps, (done / steps_per_epoch + 1) * steps_per_epoch);
+    SpawnProducers(session.runtime(), data,
+                   {kTrainBatch, until * replicas, steps_per_epoch * replicas, settings.seed,
+                    done * replicas});
+    std::future<std::vector<float>> losses =
+        SpawnMonitor(session.runtime(), steps, std::move(outcome.losses));
+    // One request runs every step, until the producers close the infeeds. The images and labels
+    // come from the infeed and the loss goes to the outfeed; the other results replace `state`, in
+    // place.
+    state.push_back(divisor);
+    CHORUS_ASSIGN_OR_RETURN(const chorus::Handles trained,
+                            client.Call(chorus::RunOverFeeds{
+                                .program = step.id,
+                                .arguments = state,
+                                .infeed_parameters = {2 * kParameters + 1, 2 * kParameters + 2},
+                                .outfeed_results = {2 * kParameters},
+                                .tag = "trained",
+                                .reply = chorus::ReplyWhen::kDone,
+                                .control = session.control()}));
+    state = trained.handles;
+    outcome.losses = losses.get();
+    if (!settings.checkpoint.empty())
+      CHORUS_RETURN_IF_ERROR(checkpoint.Save(state, outcome.losses));
+  }
+  outcome.images_per_second = static_cast<double>((steps - first) * replicas * kTrainBatch) /
+                              absl::ToDoubleSeconds(absl::Now() - start + absl::Nanoseconds(1));
+  state.resize(kParameters);
+  return state;
 }
 
 // Each replica counts the right answers in its share of the batches, and nothing is fed out.

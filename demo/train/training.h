@@ -16,6 +16,8 @@ struct Settings {
   /// Overrides `epochs` unless it is 0.
   int64_t steps = 0;
   uint32_t seed = 0;
+  /// If set, training goes on from this file if it exists, and saves to it after each epoch.
+  std::string checkpoint;
 };
 
 struct Outcome {

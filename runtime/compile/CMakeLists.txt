@@ -1,8 +1,9 @@
 find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19/lib/cmake/llvm)
+find_package(nlohmann_json REQUIRED)
 
 chorus_library(compile
-  SOURCES computation_set.cc constants.cc dump.cc hlo_compiler.cc kernel_cache.cc memory_guard.cc
-          parallel.cc pipeline.cc program.cc
+  SOURCES computation_set.cc constants.cc dump.cc entry_names.cc hlo_compiler.cc kernel_cache.cc
+          memory_guard.cc parallel.cc pipeline.cc program.cc
           host/axes.cc host/channels_last.cc host/choose_routine.cc host/contraction_analysis.cc
           host/contraction_steps.cc host/contractions.cc host/epilogues.cc host/exact_products.cc
           host/factorization_step.cc host/factorizer.cc host/gemm.cc host/gemm_callbacks.cc
@@ -26,9 +27,11 @@ chorus_library(compile
           passes/widen_scatter_sums.cc passes/windows.cc
           steps/collective_steps.cc steps/control_steps.cc steps/data_steps.cc steps/step.cc
           steps/step_work.cc
-  HEADERS hlo_compiler.h
+  HEADERS hlo_compiler.h host_plan.h
   PUBLIC chorus::device
-  PRIVATE chorus::hlo chorus::host chorus::plan ${LLVM_LIBRARY_DIR}/libLLVM.so)
+  PRIVATE chorus::hlo chorus::host chorus::plan ${LLVM_LIBRARY_DIR}/libLLVM.so
+          $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+chorus_source_options(-O0 entry_names.cc)
 target_include_directories(chorus_compile SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 chorus_source_options(-ffp-contract=fast
   host/gemm_tiles.cc host/narrow_gemm.cc host/row_operations.cc)

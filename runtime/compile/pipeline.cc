@@ -5,6 +5,7 @@
 
 #include "chorus/runtime/compile/backend.h"
 #include "chorus/runtime/compile/dump.h"
+#include "chorus/runtime/compile/entry_names.h"
 #include "chorus/runtime/compile/host/host_backend.h"
 #include "chorus/runtime/compile/passes/dynamic_shapes.h"
 #include "chorus/runtime/compile/passes/passes.h"
@@ -47,9 +48,13 @@ absl::StatusOr<ReplicaProgram> ReadProgram(std::string_view text, StepObserver* 
   std::optional<Phase> phase(std::in_place, observer, "parsing");
   CHORUS_ASSIGN_OR_RETURN(program.module, hlo::Parse(text));
   program.refusals = CheckAttributes(*program.module);
+  std::vector<std::string> parameter_names = ParameterNames(*program.module);
   phase.emplace(observer, "flattening");
   CHORUS_RETURN_IF_ERROR(Flatten(*program.module));
   CHORUS_ASSIGN_OR_RETURN(program.signature, ExtractReplicaProgram(*program.module));
+  program.signature.parameter_names = std::move(parameter_names);
+  CHORUS_ASSIGN_OR_RETURN(program.signature.result_names,
+                          ResultNames(text, program.signature.result));
   return program;
 }
 

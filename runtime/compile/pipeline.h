@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "chorus/runtime/compile/hlo_compiler.h"
+#include "chorus/runtime/compile/host_plan.h"
 #include "chorus/runtime/compile/passes/refusals.h"
 #include "chorus/runtime/device/compiler.h"
 #include "chorus/runtime/plan/plan.h"
@@ -31,13 +32,5 @@ absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend
                                            const HloCompilerOptions& options,
                                            const Cancellation* cancellation,
                                            StepObserver* observer);
-
-struct PlannedModule {
-  std::unique_ptr<hlo::Module> module;
-  plan::Plan plan;
-};
-/// The plan that loading `text` on host devices would make, also if it has instructions that
-/// cannot run. It is for the fewest replicas that suit the program.
-absl::StatusOr<PlannedModule> PlanForHost(std::string_view text);
 
 }  // namespace chorus::compile

@@ -62,7 +62,7 @@ bool CopyPermissions(const std::string& original, const struct stat& about, int 
   return fchmod(file, mode) == 0 || errno == EPERM || errno == ENOTSUP;
 }
 
-bool WriteAll(int file, std::initializer_list<std::string_view> parts) {
+bool WriteAll(int file, const std::vector<std::string_view>& parts) {
   for (std::string_view bytes : parts) {
     while (!bytes.empty()) {
       const ssize_t written = write(file, bytes.data(), bytes.size());
@@ -76,7 +76,7 @@ bool WriteAll(int file, std::initializer_list<std::string_view> parts) {
 }  // namespace
 
 absl::StatusOr<FileDraft> FileDraft::Write(const std::string& path,
-                                           std::initializer_list<std::string_view> parts) {
+                                           const std::vector<std::string_view>& parts) {
   struct stat about{};
   const bool exists = stat(path.c_str(), &about) == 0;
   if (!exists && errno != ENOENT) return CannotWrite(path);
@@ -107,6 +107,14 @@ absl::StatusOr<FileDraft> FileDraft::Write(const std::string& path,
 
 FileDraft::~FileDraft() {
   if (!location_.empty()) unlink(location_.c_str());
+}
+
+absl::Status FileDraft::Flush() const {
+  if (location_.empty()) return absl::OkStatus();
+  const int file = open(location_.c_str(), O_RDONLY | O_CLOEXEC);
+  absl::Status status = file >= 0 && fsync(file) == 0 ? absl::OkStatus() : CannotWrite(target_);
+  if (file >= 0) close(file);
+  return status;
 }
 
 absl::Status FileDraft::Commit() {

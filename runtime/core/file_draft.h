@@ -1,13 +1,13 @@
 #pragma once
 
-// The one place that writes files. Not installed.
+// The one place that writes files.
 
 #include <absl/status/statusor.h>
 
-#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace chorus {
 
@@ -19,7 +19,7 @@ class FileDraft {
   /// process may give files away. Symbolic links are followed, and stay. A pipe, a device or an
   /// open descriptor such as /dev/stdout cannot be replaced, so it is written at once.
   static absl::StatusOr<FileDraft> Write(const std::string& path,
-                                         std::initializer_list<std::string_view> parts);
+                                         const std::vector<std::string_view>& parts);
 
   FileDraft(FileDraft&& other) noexcept
       : target_(std::move(other.target_)), location_(std::exchange(other.location_, {})) {}
@@ -30,6 +30,8 @@ class FileDraft {
   /// Where the draft is. Empty if it has been committed, or was written at once.
   const std::string& location() const { return location_; }
 
+  /// Waits until the draft is on the disk, so that a loss of power after Commit() cannot cut it.
+  absl::Status Flush() const;
   /// Replaces the file in one step.
   absl::Status Commit();
 

@@ -189,11 +189,11 @@ absl::StatusOr<Literal> ReadNpy(const std::string& path, std::optional<ElementTy
 }
 
 absl::Status WriteNpy(const std::string& path, const Literal& array) {
-  CHORUS_ASSIGN_OR_RETURN(FileDraft draft, detail::DraftNpy(path, array));
+  CHORUS_ASSIGN_OR_RETURN(FileDraft draft, DraftNpy(path, array));
   return draft.Commit();
 }
 
-absl::StatusOr<FileDraft> detail::DraftNpy(const std::string& path, const Literal& array) {
+absl::StatusOr<FileDraft> DraftNpy(const std::string& path, const Literal& array) {
   const Shape& shape = array.shape();
   if (!shape.is_array())
     return InvalidArgument("cannot write ", shape.ToString(), " to ", path,

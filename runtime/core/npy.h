@@ -26,9 +26,7 @@ absl::Status WriteNpy(const std::string& path, const Literal& array);
 
 class FileDraft;
 
-namespace detail {
 /// WriteNpy() up to its last step, for a caller that replaces several files together.
 absl::StatusOr<FileDraft> DraftNpy(const std::string& path, const Literal& array);
-}  // namespace detail
 
 }  // namespace chorus

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "chorus/runtime/core/element_check.h"
+#include "chorus/runtime/core/file_draft.h"
 #include "chorus/runtime/core/file_version.h"
 #include "chorus/runtime/core/lfs_pointer.h"
 #include "chorus/runtime/core/status.h"
@@ -25,33 +26,36 @@ namespace {
 namespace fs = std::filesystem;
 using detail::StoredArray;
 using Arrays = std::map<std::string, std::shared_ptr<const StoredArray>>;
+using Metadata = std::map<std::string, std::string>;
 using File = std::shared_ptr<const FileVersion>;
 using Json = nlohmann::json;
 
 constexpr int64_t kMaxJsonBytes = 100'000'000;
 
+constexpr const char* kMetadataKey = "__metadata__";
+
+using enum ElementType;
+constexpr std::pair<std::string_view, ElementType> kTypes[] = {{"BOOL", kPred},
+                                                               {"U8", kU8},
+                                                               {"I8", kS8},
+                                                               {"U16", kU16},
+                                                               {"I16", kS16},
+                                                               {"U32", kU32},
+                                                               {"I32", kS32},
+                                                               {"U64", kU64},
+                                                               {"I64", kS64},
+                                                               {"F16", kF16},
+                                                               {"BF16", kBF16},
+                                                               {"F32", kF32},
+                                                               {"F64", kF64},
+                                                               {"C64", kC64},
+                                                               {"F8_E5M2", kF8E5M2},
+                                                               {"F8_E4M3", kF8E4M3FN},
+                                                               {"F8_E8M0", kF8E8M0FNU},
+                                                               {"F8_E4M3FNUZ", kF8E4M3FNUZ},
+                                                               {"F8_E5M2FNUZ", kF8E5M2FNUZ}};
+
 absl::StatusOr<ElementType> TypeOf(const std::string& dtype) {
-  using enum ElementType;
-  static constexpr std::pair<std::string_view, ElementType> kTypes[] = {
-      {"BOOL", kPred},
-      {"U8", kU8},
-      {"I8", kS8},
-      {"U16", kU16},
-      {"I16", kS16},
-      {"U32", kU32},
-      {"I32", kS32},
-      {"U64", kU64},
-      {"I64", kS64},
-      {"F16", kF16},
-      {"BF16", kBF16},
-      {"F32", kF32},
-      {"F64", kF64},
-      {"C64", kC64},
-      {"F8_E5M2", kF8E5M2},
-      {"F8_E4M3", kF8E4M3FN},
-      {"F8_E8M0", kF8E8M0FNU},
-      {"F8_E4M3FNUZ", kF8E4M3FNUZ},
-      {"F8_E5M2FNUZ", kF8E5M2FNUZ}};
   for (const auto& [name, type] : kTypes) {
     if (name == dtype) return type;
   }
@@ -111,7 +115,7 @@ std::optional<int64_t> HeaderBytes(std::string_view start) {
   return bytes > 0 && bytes <= kMaxJsonBytes ? std::optional(bytes) : std::nullopt;
 }
 
-absl::StatusOr<Arrays> ReadHeader(const File& file) {
+absl::StatusOr<Arrays> ReadHeader(const File& file, Metadata& metadata) {
   CHORUS_ASSIGN_OR_RETURN(const std::string start, ReadStart(file));
   CHORUS_RETURN_IF_ERROR(RefuseLfsPointer(start));
   const std::optional<int64_t> header_bytes = HeaderBytes(start);
@@ -123,7 +127,12 @@ absl::StatusOr<Arrays> ReadHeader(const File& file) {
   if (!header.is_object()) return InvalidArgument("its header is not valid JSON");
   Arrays arrays;
   for (const auto& [name, entry] : header.items()) {
-    if (name == "__metadata__") continue;
+    if (name == kMetadataKey) {
+      for (const auto& [key, value] : entry.items()) {
+        if (value.is_string()) metadata.emplace(key, value.get<std::string>());
+      }
+      continue;
+    }
     absl::StatusOr<StoredArray> array = Locate(entry, file, data_start);
     CHORUS_RETURN_IF_ERROR(WithContext(array.status(), "array '", name, "'"));
     arrays.emplace(name, std::make_shared<StoredArray>(*std::move(array)));
@@ -133,17 +142,18 @@ absl::StatusOr<Arrays> ReadHeader(const File& file) {
 
 // Only the name is confined to the folder. A link may lead anywhere, as those in Hugging Face's
 // cache do.
-absl::StatusOr<Arrays> ReadShard(const fs::path& folder, const std::string& name) {
+absl::StatusOr<Arrays> ReadShard(const fs::path& folder, const std::string& name,
+                                 Metadata& metadata) {
   const fs::path relative = fs::path(name).lexically_normal();
   if (relative.empty() || name.find('\0') != name.npos)
     return InvalidArgument("that is not the name of a file");
   if (relative.is_absolute() || *relative.begin() == "..")
     return InvalidArgument("it is outside the index's folder; a shard must be in it or below it");
   CHORUS_ASSIGN_OR_RETURN(const File file, FileVersion::Open(folder / relative));
-  return ReadHeader(file);
+  return ReadHeader(file, metadata);
 }
 
-absl::StatusOr<Arrays> ReadIndex(const File& file) {
+absl::StatusOr<Arrays> ReadIndex(const File& file, Metadata& metadata) {
   if (file->size() > kMaxJsonBytes)
     return InvalidArgument("it is not a safetensors file, and is too large for an index");
   CHORUS_ASSIGN_OR_RETURN(const std::string text, ReadText(file, 0, file->size()));
@@ -160,7 +170,8 @@ absl::StatusOr<Arrays> ReadIndex(const File& file) {
     const auto& shard_name = value.get_ref<const std::string&>();
     const auto [shard, is_new] = shards.try_emplace(shard_name);
     if (is_new) {
-      absl::StatusOr<Arrays> read = ReadShard(fs::path(file->path()).parent_path(), shard_name);
+      absl::StatusOr<Arrays> read =
+          ReadShard(fs::path(file->path()).parent_path(), shard_name, metadata);
       CHORUS_RETURN_IF_ERROR(WithContext(read.status(), "shard '", shard_name, "'"));
       shard->second = *std::move(read);
     }
@@ -174,12 +185,12 @@ absl::StatusOr<Arrays> ReadIndex(const File& file) {
   return arrays;
 }
 
-absl::StatusOr<Arrays> ListArrays(const std::string& path) {
+absl::StatusOr<Arrays> ListArrays(const std::string& path, Metadata& metadata) {
   CHORUS_ASSIGN_OR_RETURN(const File file, FileVersion::Open(path));
   CHORUS_ASSIGN_OR_RETURN(const std::string start, ReadStart(file));
   const size_t first = start.find_first_not_of("\xEF\xBB\xBF \t\r\n");
   const bool is_json = !HeaderBytes(start) && first != start.npos && start[first] == '{';
-  return is_json ? ReadIndex(file) : ReadHeader(file);
+  return is_json ? ReadIndex(file, metadata) : ReadHeader(file, metadata);
 }
 
 absl::StatusOr<Literal> ReadArray(const StoredArray& stored) {
@@ -193,9 +204,15 @@ absl::StatusOr<Literal> ReadArray(const StoredArray& stored) {
 }  // namespace
 
 absl::StatusOr<Safetensors> Safetensors::Open(const std::string& path) {
-  absl::StatusOr<Arrays> arrays = ListArrays(path);
-  CHORUS_RETURN_IF_ERROR(WithContext(arrays.status(), path));
+  if (std::error_code error; fs::is_directory(path, error)) {
+    for (const char* name : {"model.safetensors.index.json", "model.safetensors"}) {
+      if (fs::is_regular_file(fs::path(path) / name, error)) return Open(fs::path(path) / name);
+    }
+    return NotFound(path, " is a folder with neither model.safetensors nor its index");
+  }
   Safetensors file;
+  absl::StatusOr<Arrays> arrays = ListArrays(path, file.metadata_);
+  CHORUS_RETURN_IF_ERROR(WithContext(arrays.status(), path));
   file.path_ = path;
   file.arrays_ = *std::move(arrays);
   return file;
@@ -222,6 +239,42 @@ std::map<std::string, Shape> Safetensors::shapes() const {
     if (array->shape.ok()) shapes.emplace(name, *array->shape);
   }
   return shapes;
+}
+
+absl::Status WriteSafetensors(const std::string& path, const std::map<std::string, Literal>& arrays,
+                              const Metadata& metadata) try {
+  std::vector<std::pair<std::string, Literal>> ordered(arrays.begin(), arrays.end());
+  // The format allows no gaps, so only this order aligns every array to its elements.
+  std::ranges::stable_sort(ordered, std::greater(),
+                           [](auto& entry) { return HostByteWidth(entry.second.shape().type()); });
+  Json header = Json::object();
+  if (!metadata.empty()) header[kMetadataKey] = metadata;
+  std::vector<std::string_view> parts(2);
+  int64_t offset = 0;
+  for (auto& [name, array] : ordered) {
+    CHORUS_RETURN_IF_ERROR(WithContext(array.Validate(), path, ": array '", name, "'"));
+    const auto* dtype = std::ranges::find(kTypes, array.shape().type(),
+                                          &std::pair<std::string_view, ElementType>::second);
+    if (dtype == std::end(kTypes) || name == kMetadataKey)
+      return InvalidArgument(path, " cannot hold '", name, "', ", array.shape().ToString());
+    CHORUS_ASSIGN_OR_RETURN(array, array.RowMajor());
+    const int64_t size = array.buffer().size();
+    header[name] = {{"dtype", dtype->first},
+                    {"shape", array.shape().dims()},
+                    {"data_offsets", {offset, offset + size}}};
+    parts.emplace_back(reinterpret_cast<const char*>(array.buffer().data()), size);
+    offset += size;
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const uint64_t length = text.size();
+  parts[0] = {reinterpret_cast<const char*>(&length), sizeof length};
+  parts[1] = text;
+  CHORUS_ASSIGN_OR_RETURN(FileDraft draft, FileDraft::Write(path, parts));
+  CHORUS_RETURN_IF_ERROR(draft.Flush());
+  return draft.Commit();
+} catch (const Json::type_error&) {
+  return InvalidArgument(path, " cannot hold a name or metadata that is not UTF-8");
 }
 
 }  // namespace chorus

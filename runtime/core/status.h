@@ -1,6 +1,6 @@
 #pragma once
 
-// Status propagation for Chorus's own code. Not installed.
+// Making errors, and returning early with them.
 
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>

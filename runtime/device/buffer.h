@@ -34,6 +34,16 @@ class Buffer {
   DeviceMemory memory() const { return memory_; }
   int64_t size() const { return memory_.size; }
 
+  /// For a host device. Gives the block, which others may Adopt(), or null if it is empty. No write
+  /// may be under way.
+  std::shared_ptr<void> Share();
+  /// Takes the place of Materialize(). `shared` says whether other buffers have the block too.
+  void Adopt(std::shared_ptr<void> block, bool shared);
+  bool shared() const { return shared_; }
+  /// Work calls this before it writes. If another buffer still has the block, this one moves to a
+  /// copy of it.
+  absl::Status Unshare();
+
   /// Keeps `owner` for as long as the buffer lives. One thread at a time.
   void AddOwner(const std::shared_ptr<void>& owner);
 
@@ -41,6 +51,9 @@ class Buffer {
   const std::shared_ptr<Allocator> allocator_;
   DeviceMemory memory_;
   const bool charged_ = false;
+  // If set, this frees the memory in the allocator's place.
+  std::shared_ptr<void> block_;
+  bool shared_ = false;
   std::vector<std::shared_ptr<void>> owners_;
 };
 

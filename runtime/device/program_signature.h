@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/status/statusor.h>
+
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -24,6 +26,13 @@ struct Sharding {
 
 /// What one replica of a program takes and gives. Arrays are row-major.
 struct ProgramSignature {
+  /// The position of the one parameter or result of this name, or InvalidArgument.
+  absl::StatusOr<int> FindParameter(const std::string& wanted) const;
+  absl::StatusOr<int> FindResult(const std::string& wanted) const;
+  /// For errors, such as "2 of step ('params.bias')".
+  std::string DescribeParameter(size_t position) const;
+  absl::Status CheckArgumentCount(size_t count) const;
+
   std::string name;
   std::vector<Shape> parameters;
   Shape result;
@@ -38,6 +47,10 @@ struct ProgramSignature {
   /// The distinct item shapes of the program's infeed and outfeed instructions.
   std::vector<Shape> infeed_shapes;
   std::vector<Shape> outfeed_shapes;
+  /// JAX's paths with dots, such as "params.layers.0.kernel": one for each parameter, and one for
+  /// each element of a tuple result. Empty if the program does not give them.
+  std::vector<std::string> parameter_names;
+  std::vector<std::string> result_names;
 };
 
 }  // namespace chorus

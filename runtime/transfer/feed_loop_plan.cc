@@ -11,10 +11,11 @@ namespace {
 
 using Selection = FeedLoopPlan::Selection;
 
-// Gives the chosen values in the order of choice, and the others in their own.
+// Gives the chosen values in the order of choice, and the others in their own, with `last` last.
 absl::StatusOr<std::pair<Selection, Selection>> Partition(const std::vector<Shape>& values,
                                                           const std::vector<int>& chosen,
-                                                          const char* noun) {
+                                                          const char* noun,
+                                                          const std::vector<int>& last = {}) {
   std::vector<int64_t> first_leaf = {0};
   for (const Shape& value : values) first_leaf.push_back(first_leaf.back() + value.leaf_count());
   std::vector<bool> taken(values.size());
@@ -32,22 +33,28 @@ absl::StatusOr<std::pair<Selection, Selection>> Partition(const std::vector<Shap
     if (taken[index]) return InvalidArgument(noun, " ", index, " is fed twice");
     take(index, parts.first);
   }
+  std::vector<int> others;
   for (int index = 0; index < std::ssize(values); ++index) {
-    if (!taken[index]) take(index, parts.second);
+    if (!taken[index]) others.push_back(index);
   }
+  std::ranges::stable_partition(
+      others, [&](int index) { return !std::ranges::binary_search(last, index); });
+  for (const int index : others) take(index, parts.second);
   return parts;
 }
 
-absl::Status CheckCarried(const Selection& carried, const Selection& held) {
+absl::Status CheckCarried(const ProgramSignature& step, const Selection& carried,
+                          const Selection& held, size_t bound) {
   for (size_t i = 0; i < carried.shapes.size(); ++i) {
     const std::string result =
         Cat("result ", carried.indices[i], ", ", carried.shapes[i].ToString(), ",");
-    if (i == held.shapes.size()) {
+    if (i + bound >= held.shapes.size()) {
       return InvalidArgument(
           result, " is not sent to the outfeed, and no parameter is left to carry it into");
     }
     if (!carried.shapes[i].Compatible(held.shapes[i])) {
-      return InvalidArgument(result, " cannot be carried into parameter ", held.indices[i], ", ",
+      return InvalidArgument(result, " cannot be carried into parameter ",
+                             step.DescribeParameter(held.indices[i]), ", ",
                              held.shapes[i].ToString());
     }
   }
@@ -72,18 +79,21 @@ absl::StatusOr<FeedLoopPlan> FeedLoopPlan::Make(const ProgramSignature& step,
       .needs = step_needs,
       .max_steps = binding.max_steps.value_or(std::numeric_limits<int64_t>::max())};
   Selection carried;
-  CHORUS_ASSIGN_OR_RETURN(std::tie(plan.fed, plan.held),
-                          Partition(step.parameters, binding.infeed_parameters, "parameter"));
+  CHORUS_ASSIGN_OR_RETURN(
+      std::tie(plan.fed, plan.held),
+      Partition(step.parameters, binding.infeed_parameters, "parameter", binding.bound_parameters));
   CHORUS_ASSIGN_OR_RETURN(
       std::tie(plan.emitted, carried),
       Partition(step.result.is_tuple() ? step.result.elements() : std::vector{step.result},
                 binding.outfeed_results, "result"));
-  CHORUS_RETURN_IF_ERROR(CheckCarried(carried, plan.held));
+  CHORUS_RETURN_IF_ERROR(CheckCarried(step, carried, plan.held, binding.bound_parameters.size()));
 
   plan.signature = {.name = step.name,
                     .parameters = plan.held.shapes,
                     .result = Shape::Tuple(carried.shapes),
                     .replica_count = step.replica_count};
+  for (size_t i = 0; !step.parameter_names.empty() && i < plan.held.indices.size(); ++i)
+    plan.signature.parameter_names.push_back(step.parameter_names[plan.held.indices[i]]);
   plan.needs.brief = false;
   plan.needs.infeed |= !plan.fed.shapes.empty();
   plan.needs.outfeed |= !plan.emitted.shapes.empty();

@@ -1,8 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 
 chorus_test(actors
-  SOURCES client_actors_test.cc dlpack_test.cc future_test.cc ownership_test.cc
-    recycling_allocator_test.cc runtime_test.cc
+  SOURCES client_actors_test.cc continuations_test.cc dlpack_test.cc future_test.cc
+    ownership_test.cc recycling_allocator_test.cc runtime_test.cc
   LIBS chorus_test_rig nlohmann_json::nlohmann_json)
 if(CHORUS_HAS_CLUSTER)
   target_sources(actors_test PRIVATE ../conformance/on_workers.cc)
@@ -14,7 +14,8 @@ endif()
 chorus_test(scheduler SOURCES scheduler_test.cc LIBS chorus::actors)
 
 chorus_test(simulation
-  SOURCES scenario.cc scenario_requests.cc scenario_visitor.cc simulation_test.cc simulator.cc
+  SOURCES pipeline_simulation_test.cc scenario.cc scenario_requests.cc scenario_visitor.cc
+          simulation_test.cc simulator.cc
   LIBS chorus_test_pump chorus_test_rig chorus::cuda)
 if(CHORUS_HAS_CLUSTER)
   target_sources(simulation_test PRIVATE simulated_network.cc)

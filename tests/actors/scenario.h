@@ -114,6 +114,7 @@ class Scenario {
   void Act(int who);
   void MakeValue(int who);
   void ExecuteOne(int who);
+  void InvokeOne(int who);
   void ReadValue(int who);
   void WriteValue(int who);
   void Regroup(int who);

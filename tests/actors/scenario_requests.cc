@@ -24,7 +24,8 @@ std::vector<int> Common(const std::vector<int>& a, const std::vector<int>& b) {
 void Scenario::Act(int who) {
   const int choice = Below(100);
   if (choice < 16) return MakeValue(who);
-  if (choice < 38) return ExecuteOne(who);
+  if (choice < 34) return ExecuteOne(who);
+  if (choice < 38) return InvokeOne(who);
   if (choice < 56) return ReadValue(who);
   if (choice < 62) return WriteValue(who);
   if (choice < 74) return Regroup(who);
@@ -167,6 +168,30 @@ void Scenario::ExecuteOne(int who) {
                AddValue(answer.handles[i], *ran_on, results[i], op.client);
              }
            }
+         });
+}
+
+// "pair" fills a literal, and copies a value. One result is fetched, and the other gets a handle.
+void Scenario::InvokeOne(int who) {
+  Value* const value = Pick(who);
+  if (value == nullptr) return MakeValue(who);
+  Op& op = Begin(who, "Invoke", SomeOf(value->replicas), RandomControl());
+  Uses(op, *value);
+  const auto seen = std::make_shared<Literal>();
+  ExpectNumber(op, value->version, op.replicas[0], seen);
+  const VersionRef filled = Defines(op, [&op](Version& made) {
+    for (const int replica : op.replicas) made.numbers[replica] = kFilled;
+  });
+  const Literal own(Quad(), HostBuffer::Borrow(memory_.emplace_back().data(), 16));
+  Expect(op,
+         clients_[who]->Send(Invoke{.program = programs_["pair"],
+                                    .arguments = {Below(2) == 0 ? own : Repeat(1), value->handle},
+                                    .fetch = {1},
+                                    .control = op.control,
+                                    .replicas = op.replicas}),
+         [this, &op, seen, filled](const Results& results) {
+           *seen = results.values.at(0);
+           AddValue(results.handles.at(0), op.replicas, filled, op.client);
          });
 }
 

@@ -1,15 +1,13 @@
 // Random clients, message orders, cancellations and faults, on one thread.
-//
-// CHORUS_SEEDS says how many seeds to run, and CHORUS_FIRST_SEED where to start.
 
 #include <absl/cleanup/cleanup.h>
 
-#include <cstdlib>
 #include <list>
 #include <numeric>
 #include <set>
 
 #include "tests/actors/scenario.h"
+#include "tests/actors/seeds.h"
 #include "tests/support/rig.h"
 #include "tests/support/scripted_compiler.h"
 
@@ -22,22 +20,6 @@
 
 namespace chorus::testing {
 namespace {
-
-void ForEachSeed(const std::function<int(unsigned)>& run) {
-  const auto setting = [](const char* name, unsigned otherwise) {
-    const char* text = std::getenv(name);
-    return text != nullptr ? static_cast<unsigned>(std::atoi(text)) : otherwise;
-  };
-  const unsigned first = setting("CHORUS_FIRST_SEED", 0);
-  const unsigned count = setting("CHORUS_SEEDS", 500);
-  int64_t values_checked = 0;
-  for (unsigned seed = first; seed < first + count; ++seed) {
-    INFO("replay with CHORUS_FIRST_SEED=" << seed << " CHORUS_SEEDS=1");
-    values_checked += run(seed);
-  }
-  // Faults must leave enough successes for the runs to mean something.
-  if (count >= 50) CHECK(values_checked > 4 * int64_t{count});
-}
 
 TEST_CASE("every request is answered, with the right value, and no byte remains", "[host]") {
   ForEachSeed([](unsigned seed) { return Scenario(seed, "host", nullptr).Run(); });

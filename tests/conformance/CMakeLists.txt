@@ -1,7 +1,8 @@
 # One suite for every platform, which tests/support/rig.h takes from the environment. Cases tagged
 # [local] use messages that cannot cross a network; [large] needs about 10 GiB.
 chorus_test(conformance
-  SOURCES faults_test.cc feeds_test.cc handles_test.cc isolation_test.cc placement_test.cc
+  SOURCES faults_test.cc feeds_test.cc handles_test.cc invoke_test.cc isolation_test.cc
+          opened_feeds_test.cc placement_test.cc shared_copies_test.cc
           tracker_model_test.cc transfers_test.cc
   LIBS chorus_test_rig ARGS ~[large])
 

@@ -151,7 +151,7 @@ TEST_CASE("each argument is donated, kept or updated as asked") {
   using enum Donation;
   REQUIRE_ERROR(run({kKeep}, b), kInvalidArgument, "2 arguments, but 1 donations");
   REQUIRE_ERROR(run({kKeep, kUpdate}, b), kInvalidArgument,
-                "argument 1 of pair cannot be updated in place");
+                "argument 1 of pair ('source') cannot be updated in place");
   CHECK(rig.Get(Unwrap(run({kKeep, kDonate}, b)).handles[0], 1) == kFilled);
   CHECK(rig.Get(a, 1) == Repeat(1));
 

@@ -1,6 +1,4 @@
-// The two commands, run as a user runs them.
-
-#include <sys/wait.h>
+// chorus and chorus-demo, run as a user runs them.
 
 #include <algorithm>
 #include <cmath>
@@ -10,8 +8,8 @@
 
 #include "chorus/runtime/core/file.h"
 #include "chorus/runtime/core/npy.h"
-#include "tests/support/paths.h"
-#include "tests/support/status.h"
+#include "chorus/runtime/core/safetensors.h"
+#include "tests/demo/shell.h"
 
 namespace chorus::testing {
 namespace {
@@ -47,60 +45,20 @@ ENTRY main {
   ROOT loop = s32[] while(zero), condition=always, body=next
 })";
 
-struct Ended {
-  int code = 0;
-  std::string out;
-  std::string errors;
-};
-
-// Runs shell lines in a folder of their own, with the built commands on the path.
-class Shell {
+class SampleShell : public Shell {
  public:
-  Shell() {
+  SampleShell() {
     for (const auto& [name, text] :
          {std::pair("sum.hlo", kSum), {"relay.hlo", kRelay}, {"endless.hlo", kEndless}}) {
-      RequireOk(WriteFile(folder_ / name, {text}));
+      RequireOk(WriteFile(PathOf(name), {text}));
     }
     Save("pair.npy", Literal::Vector<float>({10, 20}));
     Save("pairs.npy", Literal::Array<float>({3, 2}, {1, 2, 3, 4, 5, 6}));
   }
-
-  Ended Run(const std::string& line) const {
-    const std::string programs =
-        std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
-    const int status =
-        std::system(Cat("cd '", folder_.path(), "' && export PATH='", programs,
-                        "':$PATH CHORUS_CACHE_DIR=cache && { ", line, "; } >out.txt 2>errors.txt")
-                        .c_str());
-    return {WEXITSTATUS(status), Text("out.txt"), Text("errors.txt")};
-  }
-  std::string Succeed(const std::string& line) const {
-    const Ended ended = Run(line);
-    INFO(ended.errors);
-    REQUIRE(ended.code == 0);
-    return ended.out;
-  }
-  std::string Fail(const std::string& line, int code = 1) const {
-    const Ended ended = Run(line);
-    REQUIRE(ended.code == code);
-    CHECK(ended.out.empty());
-    return ended.errors;
-  }
-
-  void Save(const std::string& name, const Literal& array) const {
-    RequireOk(WriteNpy(folder_ / name, array));
-  }
-  std::string Array(const std::string& name) const {
-    return Unwrap(ReadNpy(folder_ / name)).ToString();
-  }
-  std::string Text(const std::string& name) const { return Unwrap(ReadFile(folder_ / name)); }
-
- private:
-  TemporaryFolder folder_;
 };
 
 TEST_CASE("run takes a replica axis on some inputs, and puts one on every result") {
-  const Shell shell;
+  const SampleShell shell;
   shell.Succeed(
       "chorus run sum.hlo --replicas 3 --input pairs.npy --input pair.npy --output-dir a/b");
   CHECK(shell.Array("a/b/0.npy") == "f32[3,2] {{9, 12}, {9, 12}, {9, 12}}");
@@ -110,7 +68,7 @@ TEST_CASE("run takes a replica axis on some inputs, and puts one on every result
 }
 
 TEST_CASE("run feeds items in and out") {
-  const Shell shell;
+  const SampleShell shell;
   shell.Save("items.npy", Literal::Array<int32_t>({2, 1}, {3, 4}));
   CHECK(shell.Succeed("chorus run relay.hlo --infeed items.npy") ==
         "0: s32[2] {3, 4}\noutfeed-0: s32[2,1] {{6}, {8}}\n");
@@ -121,7 +79,7 @@ constexpr const char* kSumIntoD =
     "chorus run sum.hlo --input pair.npy --input pair.npy --output-dir d";
 
 TEST_CASE("a run's results take the place of an earlier run's, and of nothing else") {
-  const Shell shell;
+  const SampleShell shell;
   shell.Save("items.npy", Literal::Array<int32_t>({2, 1}, {3, 4}));
   shell.Succeed(Cat(kSumIntoD, "; cp pair.npy d/7.npy; touch d/notes d/01.npy; chmod 600 d/0.npy"));
   shell.Fail("chorus run relay.hlo --output-dir d");
@@ -136,7 +94,7 @@ TEST_CASE("a run's results take the place of an earlier run's, and of nothing el
 }
 
 TEST_CASE("a run is refused where it would mix with, or destroy, a file that may be needed") {
-  const Shell shell;
+  const SampleShell shell;
   shell.Succeed("echo 'e { ROOT x = f32[2] parameter(0) }' > same.hlo; mkdir own");
   shell.Save("own/0.npy", Literal::Vector<float>({1, 2}));
   CHECK_THAT(shell.Fail("chorus run same.hlo --input own/0.npy --output-dir ./own"),
@@ -152,7 +110,7 @@ TEST_CASE("a run is refused where it would mix with, or destroy, a file that may
 }
 
 TEST_CASE("results can be fed back, and stay if new ones cannot be written") {
-  const Shell shell;
+  const SampleShell shell;
   shell.Succeed(
       Cat(kSumIntoD, "; chorus run sum.hlo --input d/1.npy --input pair.npy --output-dir d"));
   CHECK(shell.Array("d/1.npy") == "f32[2] {1000, 8000}");
@@ -163,13 +121,13 @@ TEST_CASE("results can be fed back, and stay if new ones cannot be written") {
 }
 
 TEST_CASE("a mistake gets one message that names it, and leaves no result") {
-  const Shell shell;
+  const SampleShell shell;
   shell.Save("doubles.npy", Literal::Vector<double>({1, 2}));
   CHECK_THAT(shell.Fail("chorus run absent.hlo"), Contains("cannot read absent.hlo"));
   CHECK_THAT(shell.Fail("chorus run pair.npy"), Contains("pair.npy"));
   CHECK_THAT(shell.Fail("chorus run sum.hlo --input pair.npy"), Contains("takes 2 --input files"));
   CHECK_THAT(shell.Fail("chorus run sum.hlo --input pair.npy --input doubles.npy"),
-             Contains("parameter 1 is f32[2], but doubles.npy holds f64[2]; convert"));
+             Contains("parameter 1 ('y') is f32[2], but doubles.npy holds f64[2]; convert"));
   CHECK_THAT(shell.Fail("chorus run relay.hlo --replicas 3"), Contains("written for 2 replicas"));
   CHECK_THAT(shell.Fail("chorus run endless.hlo --output-dir pair.npy/x"),
              Contains("cannot write to the folder pair.npy/x"));
@@ -185,8 +143,49 @@ TEST_CASE("a mistake gets one message that names it, and leaves no result") {
   }
 }
 
+TEST_CASE("run and bench take weights by name, from one file or from shards") {
+  const SampleShell shell;
+  RequireOk(WriteFile(shell.PathOf("affine.hlo"), {R"(HloModule affine
+ENTRY main {
+  params__scale__.1 = f32[2] parameter(0)
+  x.1 = f32[2] parameter(1)
+  params__bias__.1 = f32[2] parameter(2)
+  scaled = f32[2] multiply(x.1, params__scale__.1)
+  ROOT y = f32[2] add(scaled, params__bias__.1)
+})"}));
+  const Literal scale = Literal::Vector<float>({2, 3});
+  const Literal bias = Literal::Vector<float>({1, 1});
+  RequireOk(WriteSafetensors(shell.PathOf("w"), {{"scale", scale}, {"bias", bias}}));
+  RequireOk(WriteSafetensors(shell.PathOf("shard"), {{"bias", bias}}));
+  RequireOk(WriteFile(shell.PathOf("model.safetensors.index.json"),
+                      {R"({"weight_map": {"scale": "w", "bias": "shard"}})"}));
+  for (const char* weights : {"w", "params=w", ".", "model.safetensors.index.json"}) {
+    CHECK_THAT(shell.Succeed(Cat("chorus run affine.hlo --input pair.npy --weights ", weights)),
+               Contains("{21, 61}"));
+  }
+  CHECK_THAT(shell.Succeed("chorus bench affine.hlo --weights w --seconds 0.01"),
+             Contains("median"));
+  CHECK_THAT(shell.Fail("chorus run affine.hlo --weights shard"),
+             Contains("missing: 'params.scale'"));
+  CHECK_THAT(shell.Fail("chorus run affine.hlo --weights w"), Contains("files, for x f32[2], but"));
+  CHECK_THAT(shell.Fail("chorus run affine.hlo --weights w --weights w"),
+             Contains("a second time"));
+}
+
+TEST_CASE("the demo goes on from a checkpoint to the same losses") {
+  const SampleShell shell;
+  const auto losses = [&](const char* flags) {
+    return Json::parse(shell.Succeed(Cat("chorus-demo --replicas 8 --json ", flags))).at("losses");
+  };
+  // An epoch has 117 steps.
+  CHECK(losses("--steps 30 --checkpoint state").size() == 30);
+  CHECK(losses("--steps 130 --checkpoint state") == losses("--steps 130"));
+  CHECK_THAT(shell.Fail("chorus-demo --checkpoint state"), Contains("with --replicas 8, not 2"));
+  CHECK_THAT(shell.Fail("chorus-demo --checkpoint pair.npy"), Contains("not a safetensors file"));
+}
+
 TEST_CASE("a timeout and a signal stop an endless loop") {
-  const Shell shell;
+  const SampleShell shell;
   CHECK_THAT(shell.Fail("chorus run endless.hlo --timeout 0.3"), Contains("timeout"));
   // The signal is sent once the compute stream's thread exists.
   CHECK_THAT(shell.Fail("chorus run endless.hlo --platform host & until grep -qs compute "
@@ -195,7 +194,7 @@ TEST_CASE("a timeout and a signal stop an endless loop") {
 }
 
 TEST_CASE("a second signal ends a command whose compilation cannot be stopped") {
-  const Shell shell;
+  const SampleShell shell;
   const std::string run = "chorus run sum.hlo --platform host --input pair.npy --input pair.npy";
   shell.Succeed(run);
   // The compiler waits to read its cached kernel from a pipe, which the shell holds open.
@@ -204,7 +203,7 @@ TEST_CASE("a second signal ends a command whose compilation cannot be stopped") 
 }
 
 TEST_CASE("bench, devices and --version report") {
-  const Shell shell;
+  const SampleShell shell;
   const Json bench = Json::parse(
       shell.Succeed("chorus bench sum.hlo --replicas 2 --seconds 0.01 --profile --json"));
   for (const char* figure : {"median_seconds", "load_seconds", "cached_load_seconds"})
@@ -224,7 +223,7 @@ TEST_CASE("bench, devices and --version report") {
 }
 
 TEST_CASE("the demo learns, and its replicas' weights stay identical") {
-  const Shell shell;
+  const SampleShell shell;
   const Json report = Json::parse(shell.Succeed("chorus-demo --replicas 3 --steps 150 --json"));
   CHECK(report.at("replicas_identical") == true);
   CHECK(report.at("test_accuracy") > 0.75);
@@ -234,7 +233,7 @@ TEST_CASE("the demo learns, and its replicas' weights stay identical") {
 
 #ifdef CHORUS_HAS_CLUSTER
 TEST_CASE("the demo has the same losses on two workers as in one process") {
-  const Shell shell;
+  const SampleShell shell;
   const Json remote = Json::parse(shell.Succeed(
       "mkfifo a b; chorus worker > a & A=$!; chorus worker > b & B=$!; read X < a; read Y < b;"
       "chorus-demo --platform host --replicas 2 --steps 40 --json --workers $X,$Y; code=$?;"
@@ -245,7 +244,7 @@ TEST_CASE("the demo has the same losses on two workers as in one process") {
 }
 
 TEST_CASE("an application that is paused goes on, unless that is longer than the silence limit") {
-  const Shell shell;
+  const SampleShell shell;
   // Each demo is stopped once it has shown some progress.
   shell.Succeed(
       "train() { mkfifo $1 $1.log; chorus worker $2 > $1 & W=$!; read X < $1;"
@@ -268,7 +267,7 @@ TEST_CASE("without workers in the build, the commands say what is missing") {
 #endif
 
 TEST_CASE("the demo's trace is well formed, and shows the infeed overlapping compute") {
-  const Shell shell;
+  const SampleShell shell;
   // There are more steps than a feed holds, so some items are admitted while the program runs.
   shell.Succeed("chorus-demo --steps 300 --trace trace.json");
   const Json trace = Json::parse(shell.Text("trace.json"));

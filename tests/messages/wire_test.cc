@@ -27,6 +27,12 @@ TEST_CASE("a message arrives as it was sent") {
   CHECK((received.control.timeout == absl::InfiniteDuration() &&
          received.control.ticket == sent.control.ticket));
 
+  Invoke invoke;
+  REQUIRE_OK(Decode(
+      Encode(Invoke{.arguments = {Handle{4}, Literal::Scalar(5)}, .fetch = {"loss", 1}}), invoke));
+  CHECK(invoke.arguments == std::vector<Argument>{Handle{4}, Literal::Scalar(5)});
+  CHECK(invoke.fetch == std::vector<ResultKey>{"loss", 1});
+
   OutfeedEnd end;
   REQUIRE_OK(Decode(Encode(OutfeedEnd{3, absl::AbortedError("why")}), end));
   REQUIRE_ERROR(end.status, kAborted, "why");

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdint>
 #include <fstream>
 
@@ -35,6 +36,26 @@ class ScopedAddressSpace {
 
  private:
   rlimit saved_ = {};
+};
+
+/// For this object's life, a write fails where it would take a file past `bytes`.
+class ScopedFileSize {
+ public:
+  explicit ScopedFileSize(rlim_t bytes) {
+    getrlimit(RLIMIT_FSIZE, &saved_);
+    const rlimit limit = {bytes, saved_.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &limit);
+  }
+  ScopedFileSize(const ScopedFileSize&) = delete;
+  ScopedFileSize& operator=(const ScopedFileSize&) = delete;
+  ~ScopedFileSize() {
+    setrlimit(RLIMIT_FSIZE, &saved_);
+    std::signal(SIGXFSZ, handler_);
+  }
+
+ private:
+  rlimit saved_ = {};
+  const sighandler_t handler_ = std::signal(SIGXFSZ, SIG_IGN);
 };
 
 /// For this object's life, only `count` more threads can run. RLIMIT_NPROC does not bind root, so

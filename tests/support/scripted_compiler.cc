@@ -78,7 +78,9 @@ class ScriptedCompiler final : public Compiler {
     const ProgramSignature pair = {.name = name,
                                    .parameters = {Quad(), Quad()},
                                    .result = Shape::Tuple({Quad(), Quad()}),
-                                   .aliases = {{0, 0}}};
+                                   .aliases = {{0, 0}},
+                                   .parameter_names = {"target", "source"},
+                                   .result_names = {"filled", "copy"}};
     ProgramSignature for_two = plain;
     for_two.replica_count = 2;
     const auto sum_unless = [](const absl::Status& instead) {

@@ -5,9 +5,9 @@ target_include_directories(chorus_compile_harness PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(chorus_compile_harness PUBLIC chorus::compile chorus::host chorus::plan)
 
 chorus_test(compile
-  SOURCES affine_test.cc attributes_test.cc dynamic_shapes_test.cc execution_test.cc
-          factorizations_test.cc growth_test.cc kernel_cache_test.cc limits_test.cc
-          operations_test.cc replicas_test.cc
+  SOURCES affine_test.cc attributes_test.cc dynamic_shapes_test.cc entry_names_test.cc
+          execution_test.cc factorizations_test.cc growth_test.cc kernel_cache_test.cc
+          limits_test.cc operations_test.cc replicas_test.cc
   LIBS chorus_compile_harness)
 chorus_test(compile_programs SOURCES equivalence_test.cc products_test.cc programs_test.cc
   LIBS chorus_compile_harness)

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "chorus/runtime/core/file.h"
+#include "tests/support/limits.h"
 #include "tests/support/paths.h"
 #include "tests/support/status.h"
 
@@ -28,6 +29,28 @@ std::string OneByte(const std::string& name, char value) {
 absl::StatusOr<Safetensors> SaveAndOpen(const std::string& path, std::string_view contents) {
   RequireOk(WriteFile(path, {contents}));
   return Safetensors::Open(path);
+}
+
+TEST_CASE("saved arrays and metadata read back, and a save that fails leaves the old file") {
+  const TemporaryFolder folder;
+  const Literal matrix = Literal::Array<double>({2, 2}, {1, 2, 3, 4});
+  const std::map<std::string, Literal> arrays = {
+      {"a \"byte\"", Literal::Scalar<uint8_t>(7)},
+      {"columns", Unwrap(matrix.InLayoutOf(matrix.shape().WithLayout({0, 1})))},
+      {"empty", Literal::Vector<float>({})}};
+  const std::map<std::string, std::string> metadata = {{"step", "12"}, {"note", "é\n\\"}};
+  REQUIRE_OK(WriteSafetensors(folder / "w", arrays, metadata));
+  REQUIRE_ERROR(WriteSafetensors(folder / "w", {{"t", Literal()}}), kInvalidArgument,
+                "cannot hold 't'");
+  REQUIRE_ERROR(WriteSafetensors(folder / "w", {}, {{"k", "\xFF"}}), kInvalidArgument, "UTF-8");
+  {
+    const ScopedFileSize limit(100);
+    CHECK_FALSE(WriteSafetensors(folder / "w", arrays).ok());
+  }
+  const Safetensors file = Unwrap(Safetensors::Open(folder / "w"));
+  CHECK(file.metadata() == metadata);
+  for (const auto& [name, array] : arrays) CHECK(Unwrap(file.Get(name)) == array);
+  CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 1);
 }
 
 TEST_CASE("weights load by name from a safetensors file") {

@@ -1,1 +1,2 @@
-chorus_test(device SOURCES device_test.cc wait_test.cc LIBS chorus::host chorus_test_pump)
+chorus_test(device SOURCES device_test.cc wait_test.cc weight_matching_test.cc
+  LIBS chorus::host chorus_test_pump)
