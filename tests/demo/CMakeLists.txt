@@ -8,3 +8,9 @@ add_dependencies(commands_test chorus chorus-demo)
 if(CHORUS_HAS_CLUSTER)
   target_compile_definitions(commands_test PRIVATE CHORUS_HAS_CLUSTER)
 endif()
+
+if(TARGET chorus-generate)
+  chorus_test(generate SOURCES generate_test.cc serving_test.cc
+    LIBS chorus_serving nlohmann_json::nlohmann_json)
+  add_dependencies(generate_test chorus-generate)
+endif()
