@@ -36,7 +36,8 @@ absl::Status Task::Launch(CommandQueue& queue, const command::Launch& launch) {
 
 absl::Status Task::RunProgram(ExecutionContext context) {
   CommandQueue& queue = *context.queue;
-  CHORUS_RETURN_IF_ERROR(IssueCopies(bound->copies, queue));
+  if (!steps_made_) CHORUS_RETURN_IF_ERROR(IssueCopies(bound->copies, queue));
+  context.first_step = steps_made_.value_or(0);
   CHORUS_ASSIGN_OR_RETURN(const MemoryList& parameters, Materialize(bound->inputs));
   CHORUS_ASSIGN_OR_RETURN(const MemoryList& results, Materialize(bound->outputs));
   context.parameters = parameters;
@@ -55,15 +56,19 @@ absl::Status Task::RunProgram(ExecutionContext context) {
   if (bound->uses_feeds()) {
     context.feeds =
         &feeds.emplace(device_, config_.feeds,
-                       ProgramFeeds::Run{request, client, queue, cancellation, context.observer});
-    TellFeeds(RunStarted{request});
+                       ProgramFeeds::Run{request, client, queue, cancellation, context.observer,
+                                         may_yield ? &yield_wanted : nullptr});
+    if (!steps_made_) TellFeeds(RunStarted{request});
   }
   const absl::Cleanup note_feeds = [&] {
     if (!feeds) return;
-    infeed_stream_ = feeds->stream();
+    if (feeds->stream()) infeed_stream_ = feeds->stream();
     items_given_ = config_.feeds->outfeed.ring.pushed();
   };
   CHORUS_RETURN_IF_ERROR(bound->executable->Run(context));
+  // The loop has left its carried values where it takes them from, and nothing in its scratch.
+  yielded = feeds && feeds->yielded();
+  if (yielded) steps_made_ = context.first_step + feeds->items_borrowed();
   return IssueCopies(bound->write_backs, queue);
 }
 

@@ -90,6 +90,7 @@ void Scheduler::Collect() {
   progress_->Drain([&](const std::shared_ptr<ScheduledJob>& job) {
     if (job->ended()) return;
     if (job->event->done()) return Retire(*job);
+    if (!job->event->reached(Event::Stage::kRecorded)) return TakeBackYielded(*job);
     job->recorded_ = true;
     ReleaseParked(*job);
   });
@@ -97,20 +98,24 @@ void Scheduler::Collect() {
 }
 
 // The job that `job` must wait for, if any.
-ScheduledJob* Scheduler::Blocker(const ScheduledJob& job) {
+ScheduledJob* Scheduler::Blocker(const ScheduledJob& job) const {
+  if (job.on_feeds && feed_keeper_ != nullptr && feed_keeper_ != &job) return feed_keeper_;
+  const auto stays_ahead = [](const ScheduledJob& earlier) {
+    return earlier.state_ == State::kOffered && !earlier.may_yield;
+  };
   for (const auto& jobs :
        {std::span<const JobRef>(job.needs), std::span<const JobRef>(job.follows)}) {
     for (const JobRef& entry : jobs) {
       ScheduledJob& earlier = Scheduled(entry);
       const bool stream_can_wait =
-          job.stream && (earlier.recorded_ ||
-                         (earlier.state_ == State::kOffered && earlier.stream == job.stream));
+          job.stream &&
+          (earlier.recorded_ || (stays_ahead(earlier) && earlier.stream == job.stream));
       if (!earlier.ended() && !stream_can_wait) return &earlier;
     }
   }
   // The offered jobs of a list are always its first ones, so only the neighbour matters.
   for (ScheduledJob* earlier : {job.of_client_.earlier, job.in_order_.earlier}) {
-    if (earlier != nullptr && earlier->state_ != State::kOffered) return earlier;
+    if (earlier != nullptr && !stays_ahead(*earlier)) return earlier;
   }
   return nullptr;
 }
@@ -175,6 +180,7 @@ void Scheduler::Dispatch(DeviceResources& device) {
         moved = true;
       }
     }
+    moved |= ResumeYielded();
   }
 }
 
@@ -188,7 +194,12 @@ bool Scheduler::OfferNext(Queue& queue, Stream& stream, bool asynchronous) {
   // What it was ready to follow may have been recalled since.
   const bool blocked = Blocker(job) != nullptr;
   // Work that a GPU has been given cannot be recalled, so it gets none ahead of an urgent client.
-  const bool alone = job.gated || (asynchronous && job.priority < *highest_priority_);
+  const bool alone =
+      job.gated || job.may_yield || (asynchronous && job.priority < *highest_priority_);
+  if (!blocked && !queue.offered.empty() && queue.offered.back()->may_yield) {
+    if (!queue.offered.back()->yield_wanted.exchange(true)) queue.offered.back()->WakeToYield();
+    return false;
+  }
   if (!blocked && !queue.offered.empty() &&
       (alone || queue.offered.size() >= kWindow || stream.places() >= kMostPlaces)) {
     return false;
@@ -214,9 +225,35 @@ bool Scheduler::OfferNext(Queue& queue, Stream& stream, bool asynchronous) {
   if (!std::exchange(job.watched_, true)) {
     if (asynchronous) Watch(job, Event::Stage::kRecorded);
     Watch(job, Event::Stage::kDone);
+    if (job.may_yield)
+      job.on_yield_ = [progress = progress_, &job] { progress->Push(job.shared_from_this()); };
+  }
+  if (job.may_yield) {
+    feed_keeper_ = &job;
+    job.yield_wanted = false;
   }
   stream.Enqueue(shared);
   ReleaseParked(job);
+  return true;
+}
+
+void Scheduler::TakeBackYielded(ScheduledJob& job) {
+  Queue& queue = QueueOf(job);
+  std::erase(queue.offered, &job);
+  queue.turn = std::max(queue.turn, job.turn_);
+  job.held = keeper_yielded_ = true;
+  Reexamine(job);
+}
+
+bool Scheduler::ResumeYielded() {
+  if (!std::exchange(keeper_yielded_, false)) return false;
+  // With a place of its own it recalls nothing, whatever its priority.
+  ScheduledJob& job = *feed_keeper_;
+  job.turn_ = QueueOf(job).turn + 1;
+  job.arrival_ = ++arrivals_;
+  job.held = false;
+  Reexamine(job);
+  ExamineAll();
   return true;
 }
 
@@ -251,6 +288,10 @@ void Scheduler::Retire(ScheduledJob& job) {
     unlink(&ScheduledJob::of_client_, client->second.last_execution);
     unlink(&ScheduledJob::in_order_, last_ordered_);
     if (--client->second.jobs == 0) clients_.erase(client);
+  }
+  if (feed_keeper_ == &job) {
+    feed_keeper_ = nullptr;
+    keeper_yielded_ = false;
   }
   job.state_ = State::kEnded;
   job.needs.clear();

@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <array>
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -24,6 +25,9 @@ class ScheduledJob : public Job, public std::enable_shared_from_this<ScheduledJo
   bool ended() const { return state_ == State::kEnded; }
   /// Whether it is not brief after all. Asked once the jobs before it have ended.
   virtual bool HasCopyToMake() const { return false; }
+  /// Has a job that `may_yield` look at `yield_wanted`.
+  virtual void WakeToYield() {}
+  void AfterYield() final { on_yield_(); }
 
   ClientId client = kNoClient;
   int priority = 0;
@@ -37,6 +41,11 @@ class ScheduledJob : public Job, public std::enable_shared_from_this<ScheduledJo
   bool gated = false;
   /// It waits for Scheduler::Proceed().
   bool held = false;
+  /// It uses the replica's infeed or outfeed.
+  bool on_feeds = false;
+  /// While it waits for an item, it gives up the stream if the scheduler has set `yield_wanted`.
+  bool may_yield = false;
+  std::atomic<bool> yield_wanted = false;
 
  private:
   friend class Scheduler;
@@ -45,7 +54,7 @@ class ScheduledJob : public Job, public std::enable_shared_from_this<ScheduledJo
   //       ▲       ├─▶ kHeld     until Proceed(), and then back to kExamining
   //       │       ├─▶ kReady ─▶ kOffered ─▶ kEnded
   //       │       └─▶ kEnded       │
-  //       └────────────────────────┘ when recalled
+  //       └────────────────────────┘ when recalled, or when it yields
   enum class State : uint8_t { kExamining, kParked, kHeld, kReady, kOffered, kEnded };
   // A job's neighbours in a list of executions that must start in order.
   struct Link {
@@ -64,6 +73,7 @@ class ScheduledJob : public Job, public std::enable_shared_from_this<ScheduledJo
   int64_t arrival_ = 0;
   ScheduledJob* parked_on_ = nullptr;
   std::vector<ScheduledJob*> parked_here_;
+  std::function<void()> on_yield_;
   Link of_client_;
   Link in_order_;
 };
@@ -76,6 +86,9 @@ class ScheduledJob : public Job, public std::enable_shared_from_this<ScheduledJo
 ///
 /// A stream is offered a few jobs ahead, so that it never waits for the actor between two. Those
 /// that have not started are recalled when a better one comes, or one of them is cancelled.
+///
+/// A job that may yield has the stream alone, and is asked to yield when another is ready. It then
+/// takes its next turn behind that one. It keeps the feeds from its first offer until it ends.
 class Scheduler {
  public:
   /// `wake` has the owner call Collect(), and is called on any thread.
@@ -131,13 +144,15 @@ class Scheduler {
   using Progress = NewsQueue<std::shared_ptr<ScheduledJob>>;
 
   Queue& QueueOf(const ScheduledJob& job) { return queues_[static_cast<int>(*job.stream)]; }
-  static ScheduledJob* Blocker(const ScheduledJob& job);
+  ScheduledJob* Blocker(const ScheduledJob& job) const;
   void Reexamine(ScheduledJob& job);
   void ReleaseParked(ScheduledJob& job);
   void ExamineAll();
   void Examine(ScheduledJob& job);
   void MakeReady(ScheduledJob& job);
   bool OfferNext(Queue& queue, Stream& stream, bool asynchronous);
+  void TakeBackYielded(ScheduledJob& job);
+  bool ResumeYielded();
   void Watch(ScheduledJob& job, Event::Stage stage);
   void Recall(Queue& queue);
   void Retire(ScheduledJob& job);
@@ -147,6 +162,9 @@ class Scheduler {
   std::vector<ScheduledJob*> examining_;
   absl::flat_hash_map<ClientId, ClientState> clients_;
   ScheduledJob* last_ordered_ = nullptr;
+  ScheduledJob* feed_keeper_ = nullptr;
+  // Whether that has yielded, and is held until another job has had its chance.
+  bool keeper_yielded_ = false;
   int64_t arrivals_ = 0;
   std::optional<int> highest_priority_;
 };

@@ -95,6 +95,10 @@ void Task::Classify() {
   for (size_t i = 0; bytes && i < bound->copies.size(); ++i)
     *bytes += bound->copies[i].second->size();
   brief = bytes && *bytes <= kBriefBytes;
+  on_feeds = bound->uses_feeds();
+  const auto* launch = std::get_if<command::Launch>(&bound->command.operation);
+  may_yield = on_feeds && !ordered && launch->feeds && !launch->feeds->infeed_parameters.empty() &&
+              bound->session == nullptr;
 }
 
 void Task::TellFeeds(const FeedNews& news) const {
@@ -104,6 +108,8 @@ void Task::TellFeeds(const FeedNews& news) const {
 }
 
 bool Task::HasCopyToMake() const { return std::ranges::any_of(bound->outputs, &Buffer::shared); }
+
+void Task::WakeToYield() { Wake(&config_.feeds->infeed.ring); }
 
 absl::Status Task::Issue(CommandQueue& queue) {
   for (const BufferRef& output : bound->outputs) CHORUS_RETURN_IF_ERROR(output->Unshare());

@@ -50,6 +50,7 @@ class Task final : public ScheduledJob {
   void TellFeeds(const FeedNews& news) const;
 
   bool HasCopyToMake() const override;
+  void WakeToYield() override;
   absl::Status Issue(CommandQueue& queue) override;
   void AfterIssue(const absl::Status& status) override;
 
@@ -63,6 +64,8 @@ class Task final : public ScheduledJob {
 
   const DeviceConfig& config_;
   DeviceResources& device_;
+  // Set once a run over feeds has yielded.
+  std::optional<int64_t> steps_made_;
   // What the feeds are told at the end.
   std::optional<int64_t> infeed_stream_;
   int64_t items_given_ = 0;

@@ -9,6 +9,7 @@
 #include <chorus/runtime/compile/hlo_compiler.h>
 #include <chorus/runtime/core/file.h>
 
+#include <algorithm>
 #include <iostream>
 #include <random>
 
@@ -102,13 +103,18 @@ int main(int argc, char** argv) try {
 
   const std::vector<Literal> expected = InTurn(client, stages, items);
   std::vector<Literal> results;
-  const double in_turn = ItemsPerSecond([&] { InTurn(client, stages, items); });
-  const double pipelined = ItemsPerSecond([&] { results = Pipelined(client, stages, items, {}); });
-  std::cout << in_turn << " items a second in turn, and " << pipelined
-            << " in a pipeline: " << pipelined / in_turn << " times\n";
+  // The two take turns, so that a change in the machine's speed reaches both.
+  std::array<std::pair<double, double>, 5> rounds;  // The gain, and the rate in turn.
+  for (auto& [gain, in_turn] : rounds) {
+    in_turn = ItemsPerSecond([&] { InTurn(client, stages, items); });
+    gain = ItemsPerSecond([&] { results = Pipelined(client, stages, items, {}); }) / in_turn;
+  }
+  std::ranges::sort(rounds);
+  const auto [gain, in_turn] = rounds[rounds.size() / 2];
+  std::cout << in_turn << " items a second in turn, and " << gain << " times that in a pipeline\n";
 
   const bool same = results == expected &&
-                    Pipelined(client, stages, items, absl::Seconds(2 / pipelined)) == expected;
+                    Pipelined(client, stages, items, absl::Seconds(1 / in_turn)) == expected;
   const chorus::Statistics statistics = client.Call(chorus::GetStatistics()).value();
   for (const chorus::ReplicaStatistics& replica : statistics.replicas) {
     std::cout << "behind a slow consumer, " << replica.device << " held at most "

@@ -66,6 +66,8 @@ struct ExecutionContext {
   /// Set if the program's needs ask for them.
   FeedPort* feeds = nullptr;
   Communicator* communicator = nullptr;
+  /// For a run over feeds that goes on after yielding, the steps that it has made.
+  int64_t first_step = 0;
   /// Set while tracing or profiling.
   StepObserver* observer = nullptr;
 };

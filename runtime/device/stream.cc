@@ -100,6 +100,10 @@ void Stream::Run(const JobRef& job) {
     return absl::OkStatus();
   });
   if (!status.ok() && job->cancellation.cancelled()) status = job->cancellation.status();
+  if (std::exchange(job->yielded, false) && status.ok()) {
+    job->AfterYield();
+    return thread_->EndWork();
+  }
   job->AfterIssue(status);
   if (fence == nullptr) {
     End(*job, std::move(status));
@@ -134,6 +138,10 @@ absl::StatusOr<FenceRef> Stream::Issue(Job& job) {
   }
   CHORUS_RETURN_IF_ERROR(InheritedFailure(job));
   const absl::Status status = IssueCatching(job, *queue_);
+  if (job.yielded && status.ok()) {
+    CHORUS_RETURN_IF_ERROR(queue_->Synchronize());
+    return FenceRef();
+  }
   absl::StatusOr<FenceRef> fence = status.ok() ? queue_->Record() : status;
   // A failed job's memory is released next, so none of its commands may still be running.
   if (!fence.ok()) queue_->Synchronize().IgnoreError();

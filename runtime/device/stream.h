@@ -30,12 +30,17 @@ class Job {
   virtual absl::Status Issue(CommandQueue& queue) = 0;
   /// Called in the job's turn, whether or not it was issued, and before the next job starts.
   virtual void AfterIssue(const absl::Status& /*status*/) {}
+  /// Called in place of AfterIssue() if Issue() has set `yielded`.
+  virtual void AfterYield() {}
   /// Called when its commands have ended, before its event is done.
   virtual void BeforeEnd() {}
 
   const char* const name;
   const EventRef event;
   Cancellation cancellation;
+  /// Issue() sets this to give up its stream without ending. The job's commands so far are waited
+  /// for, and its owner must enqueue it again or complete its event.
+  bool yielded = false;
   /// Ties the job's span to its request's in a trace.
   uint64_t request = 0;
   /// Jobs to wait for, whose failure is this one's too. When it is enqueued, each must be recorded
@@ -61,7 +66,7 @@ class Stream {
          std::shared_ptr<Tracer> tracer);
   ~Stream() { Stop(); }
 
-  /// The job always ends, unless it is recalled. Safe on any thread.
+  /// The job always ends, unless it is recalled or yields. Safe on any thread.
   void Enqueue(const JobRef& job);
   /// Takes back a job that has not started, which may then be enqueued again.
   static bool Recall(Job& job) { return job.place_.exchange(0) != 0; }

@@ -29,7 +29,7 @@ class FeedLoop final : public Executable {
 
     // Each item has a fence of its own anyway, so batches would save little.
     LoopThrottle throttle(/*max_batch=*/1);
-    for (int64_t steps = 0; steps < plan_.max_steps; ++steps) {
+    for (int64_t steps = context.first_step; steps < plan_.max_steps; ++steps) {
       CHORUS_RETURN_IF_ERROR(context.cancellation->status());
       PlaceResults(*context.feeds, frame);
       const absl::Status fed = Feed(*context.feeds, frame);

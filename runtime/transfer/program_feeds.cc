@@ -67,7 +67,7 @@ absl::Status ProgramFeeds::Stall(const void* channel, const char* reason,
   return run_.cancellation.status();
 }
 
-absl::StatusOr<InfeedItem> ProgramFeeds::NextItem() {
+absl::StatusOr<InfeedItem> ProgramFeeds::NextItem(bool may_yield) {
   FeedChannel<InfeedItem>& infeed = channels_->infeed;
   while (true) {
     int64_t pushed = 0;
@@ -75,9 +75,13 @@ absl::StatusOr<InfeedItem> ProgramFeeds::NextItem() {
     CHORUS_RETURN_IF_ERROR(Stall(&infeed.ring, "wait for the infeed", infeed.stalled_ns, [&] {
       finished = channels_->infeed_finished;
       pushed = infeed.ring.pushed();
-      return (pushed > infeed.ring.popped() || finished) && channels_->unheard_failures == 0 &&
-             channels_->last_expected_run >= run_.id;
+      const bool ready = (pushed > infeed.ring.popped() || finished) &&
+                         channels_->unheard_failures == 0 &&
+                         channels_->last_expected_run >= run_.id;
+      yielded_ = !ready && may_yield && *run_.yield_wanted;
+      return ready || yielded_;
     }));
+    if (yielded_) return OutOfRange("the run yields");
     // An item that came after the cancellation was checked may be meant for the next run.
     std::optional<InfeedItem> item = infeed.ring.PopBefore(pushed);
     if (!item && finished) return OutOfRange("the infeed is closed");
@@ -89,8 +93,8 @@ absl::StatusOr<InfeedItem> ProgramFeeds::NextItem() {
   }
 }
 
-absl::StatusOr<InfeedItem> ProgramFeeds::NextItemOf(const Shape& shape) {
-  CHORUS_ASSIGN_OR_RETURN(InfeedItem item, NextItem());
+absl::StatusOr<InfeedItem> ProgramFeeds::NextItemOf(const Shape& shape, bool may_yield) {
+  CHORUS_ASSIGN_OR_RETURN(InfeedItem item, NextItem(may_yield));
   CHORUS_RETURN_IF_ERROR(item.end);
   if (!item.shape.Compatible(shape)) {
     const absl::Status mismatch =
@@ -103,7 +107,7 @@ absl::StatusOr<InfeedItem> ProgramFeeds::NextItemOf(const Shape& shape) {
 }
 
 absl::Status ProgramFeeds::Infeed(const Shape& shape, std::span<const DeviceMemory> leaves) {
-  CHORUS_ASSIGN_OR_RETURN(InfeedItem item, NextItemOf(shape));
+  CHORUS_ASSIGN_OR_RETURN(InfeedItem item, NextItemOf(shape, /*may_yield=*/false));
   if (item.staged != nullptr) return CopyFromDevice(item.staged, leaves);
   for (size_t i = 0; i < leaves.size(); ++i)
     CHORUS_RETURN_IF_ERROR(CopyFromHost(item.host_leaves[i], leaves[i]));
@@ -113,7 +117,8 @@ absl::Status ProgramFeeds::Infeed(const Shape& shape, std::span<const DeviceMemo
 absl::Status ProgramFeeds::BorrowInfeed(const Shape& shape, std::span<DeviceMemory> leaves,
                                         std::span<const bool> written) {
   borrowed_.clear();
-  CHORUS_ASSIGN_OR_RETURN(InfeedItem item, NextItemOf(shape));
+  CHORUS_ASSIGN_OR_RETURN(InfeedItem item, NextItemOf(shape, run_.yield_wanted != nullptr));
+  ++items_borrowed_;
   if (item.staged != nullptr) return CopyFromDevice(item.staged, leaves);
   for (size_t i = 0; i < leaves.size(); ++i) {
     HostBuffer& leaf = item.host_leaves[i];

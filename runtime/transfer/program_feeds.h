@@ -21,6 +21,8 @@ class ProgramFeeds final : public FeedPort {
     const Cancellation& cancellation;
     /// May be null.
     StepObserver* observer = nullptr;
+    /// If set, a loop that waits for an item gets the end of the stream as soon as this is true.
+    const std::atomic<bool>* yield_wanted = nullptr;
   };
 
   ProgramFeeds(DeviceResources& device, const std::shared_ptr<FeedChannels>& channels, Run run)
@@ -35,13 +37,16 @@ class ProgramFeeds final : public FeedPort {
 
   /// The stream of the last infeed entry that the run took, if any.
   std::optional<int64_t> stream() const { return stream_; }
+  /// Whether that end was only to make the loop yield, and how many items the loop had taken.
+  bool yielded() const { return yielded_; }
+  int64_t items_borrowed() const { return items_borrowed_; }
 
  private:
   absl::Status Stall(const void* channel, const char* reason, std::atomic<int64_t>& total_ns,
                      absl::FunctionRef<bool()> ready);
 
-  absl::StatusOr<InfeedItem> NextItem();
-  absl::StatusOr<InfeedItem> NextItemOf(const Shape& shape);
+  absl::StatusOr<InfeedItem> NextItem(bool may_yield);
+  absl::StatusOr<InfeedItem> NextItemOf(const Shape& shape, bool may_yield);
   bool PassToOutfeed(HostBuffer& leaf, DeviceMemory& place);
   absl::Status CopyFromHost(const HostBuffer& from, DeviceMemory to);
   absl::Status CopyFromDevice(const std::shared_ptr<StagedItem>& item,
@@ -58,6 +63,8 @@ class ProgramFeeds final : public FeedPort {
   const std::shared_ptr<FeedChannels>& channels_;
   const Run run_;
   std::optional<int64_t> stream_;
+  bool yielded_ = false;
+  int64_t items_borrowed_ = 0;
   // The memory of the items that a loop's current step works on.
   absl::InlinedVector<HostBuffer, 2> borrowed_;
   std::optional<Literal> begun_;

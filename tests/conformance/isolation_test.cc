@@ -305,5 +305,37 @@ TEST_CASE("items wait for the memory that earlier ones hold") {
   CHECK(rig.Memory().peak_bytes == 2 * 1024);
 }
 
+TEST_CASE("a placed run that waits for an item lets other clients use its device") {
+  const int priority = GENERATE(0, 1);
+  Rig rig({.replicas = 2});
+  Client other(rig.runtime());
+  const ProgramId copy = rig.Load("copy");
+  // Its parameters trade places, so it gives each item one step late.
+  const ProgramId delay =
+      rig.Must(LoadKernel{
+                   "identity", {Quad(), Quad()}, Shape::Tuple({Quad(), Quad()}), {{0, 1}, {1, 0}}})
+          .id;
+  const Handle last = rig.Must(RunOverFeeds{.program = delay,
+                                            .arguments = {rig.Put(Repeat(-1))},
+                                            .infeed_parameters = {1},
+                                            .outfeed_results = {1},
+                                            .max_steps = 5,
+                                            .keep_arguments = true,
+                                            .control = {.priority = priority},
+                                            .replicas = {0}})
+                          .handles.at(0);
+  const Future<Literal> after = rig.client().Send(Download{last});
+  for (int32_t i = 0; i < 5; ++i) {
+    const ProgramId program = i % 2 == 0 ? copy : rig.Load("sum");
+    const Results results =
+        Unwrap(other.Call(Invoke{.program = program, .arguments = {Repeat(i)}, .fetch = {0}}));
+    CHECK(results.values[0] == Repeat(program == copy ? i : 2 * i));
+    CHECK_FALSE(after.ready());
+    rig.In(Enqueue{{Repeat(i)}});
+    CHECK(Unwrap(rig.Out(Dequeue()).Get()).items == std::vector{Repeat(i - 1)});
+  }
+  CHECK(Unwrap(after.Get()) == Repeat(4));
+}
+
 }  // namespace
 }  // namespace chorus::testing
