@@ -31,7 +31,22 @@ PHRASES = [
     *"你好，世界 東京タワー ひらがな 한국어 𠮷 ½ ² Ⅷ ٣ ３ … — “q” ¿ € ∑".split(),
     *"🙂 👍🏽 👩‍👩‍👧 🇯🇵 ❤️ 🫠 <|im_end|> <|endoftext|> <|im_ <reponame> !!!! aaaaaaaaaaaa".split(),
 ]
-GAPS = ["", " ", " ", " ", "  ", "\t", "\n", "\r\n", " \n  ", "\xa0", "\u3000", "\x85", "\x1c", "\x04"]
+GAPS = [
+    "",
+    " ",
+    " ",
+    " ",
+    "  ",
+    "\t",
+    "\n",
+    "\r\n",
+    " \n  ",
+    "\xa0",
+    "\u3000",
+    "\x85",
+    "\x1c",
+    "\x04",
+]
 
 
 def varied_lines(count: int) -> list[str]:

@@ -94,7 +94,9 @@ def layer(
     shared, size = config["num_key_value_heads"], width // config["num_attention_heads"]
     h = normalize(config, x, weights["input_layernorm"])
     q, k, v = (
-        project(h, weights[f"self_attn.{name}_proj"]).reshape(batch, tokens, -1, size).swapaxes(1, 2)
+        project(h, weights[f"self_attn.{name}_proj"])
+        .reshape(batch, tokens, -1, size)
+        .swapaxes(1, 2)
         for name in "qkv"
     )
     q = (rotate(q, *turn) * size**-0.5).reshape(batch, shared, -1, tokens, size)
@@ -153,13 +155,18 @@ def export(config: Config, batch: int, tokens: int) -> str:
     function = partial(step, config)
     function.__name__ = "step"  # type: ignore[attr-defined]
     lowered = jax.jit(function, donate_argnames="caches").lower(
-        {name: array(shape, config["torch_dtype"]) for name, shape in weight_shapes(config).items()},
+        {
+            name: array(shape, config["torch_dtype"])
+            for name, shape in weight_shapes(config).items()
+        },
         [array(cache, jnp.float32)] * batch,
         array((batch, tokens), integer),
         array((batch,), integer),
         array((), integer),
     )
-    results = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(lowered.out_info)]
+    results = [
+        jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(lowered.out_info)
+    ]
     return f"{lowered.as_text('hlo').rstrip()}\n// results: {json.dumps(results)}\n"
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes tiny_model/: a made-up model with random weights, and what JAX and `tokenizers` make of it.
+"""Writes tiny_model/: a made-up model, and what JAX and `tokenizers` make of it.
 
 Needs jax, safetensors and tokenizers 1.
 """
@@ -56,7 +56,8 @@ def train_tokenizer(lines):
     return {
         "version": "1.0",
         "added_tokens": [
-            {"id": i, "content": token, "special": True, **flags} for i, token in enumerate(specials)
+            {"id": i, "content": token, "special": True, **flags}
+            for i, token in enumerate(specials)
         ],
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [digits, bytewise]},
         "decoder": bytewise,
@@ -77,7 +78,9 @@ def main():
     random = np.random.default_rng(0)
     shapes = export.weight_shapes(CONFIG)
     weights = {name: random.normal(len(s) == 1, 0.3, s) for name, s in shapes.items()}
-    save_file({n: jnp.asarray(w, jnp.bfloat16) for n, w in weights.items()}, folder / "model.safetensors")
+    save_file(
+        {n: jnp.asarray(w, jnp.bfloat16) for n, w in weights.items()}, folder / "model.safetensors"
+    )
 
     lines = check_generate.varied_lines(400)
     (folder / "tokenizer.json").write_text(json.dumps(train_tokenizer(lines[100:])) + "\n")
