@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <deque>
 #include <exception>
 
 #include "chorus/actors/support/callback_thread.h"
@@ -9,6 +10,20 @@
 #include "chorus/runtime/device/wait.h"
 
 namespace chorus::detail {
+namespace {
+
+// One that ends can wake another, so they queue here and a chain of any length needs no stack.
+void GoOn(std::coroutine_handle<> coroutine, bool destroy) {
+  using Queue = std::deque<std::pair<std::coroutine_handle<>, bool>>;
+  thread_local Queue* current = nullptr;
+  if (current != nullptr) return current->push_back({coroutine, destroy});
+  Queue queue = {{coroutine, destroy}};
+  for (current = &queue; !queue.empty(); queue.pop_front())
+    queue.front().second ? queue.front().first.destroy() : queue.front().first.resume();
+  current = nullptr;
+}
+
+}  // namespace
 
 int ForkMark::Depth() {
   static std::atomic<int> depth = 0;
@@ -38,13 +53,8 @@ void Signal::Set(bool abandoned) {
   while (oldest != nullptr) {
     // The waiter is part of its coroutine, and may go with it.
     const Waiter waiter = *std::exchange(oldest, oldest->next);
-    if (thread != nullptr) {
-      thread->Resume(waiter.coroutine);
-    } else if (abandoned && waiter.disposable) {
-      waiter.coroutine.destroy();
-    } else {
-      waiter.coroutine.resume();
-    }
+    thread != nullptr ? thread->Resume(waiter.coroutine)
+                      : GoOn(waiter.coroutine, abandoned && waiter.disposable);
   }
 }
 
@@ -61,7 +71,8 @@ bool Signal::Suspend(Waiter& waiter) const {
 
 bool Signal::Wait(absl::Duration timeout) const {
   if (orphaned()) return true;
-  if (timeout <= absl::ZeroDuration()) return set_;
+  const bool may_need_this_thread = thread == nullptr && CallbackThread::IsCurrentThreadOne();
+  if (timeout <= absl::ZeroDuration() || may_need_this_thread) return set_;
   return WaitUntil(this, [&] { return set_.load(); }, timeout);
 }
 

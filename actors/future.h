@@ -6,7 +6,6 @@
 #include <atomic>
 #include <coroutine>
 #include <memory>
-#include <optional>
 #include <type_traits>
 #include <utility>
 
@@ -68,7 +67,7 @@ class Signal {
 template <class T>
 struct FutureState {
   Signal ready;
-  absl::StatusOr<T> result;
+  mutable absl::StatusOr<T> result;
 };
 
 /// The duty to answer a Future. Dropping it unanswered abandons the future.
@@ -76,8 +75,7 @@ template <class T>
 class Resolver {
  public:
   Resolver() = default;
-  Resolver(const Resolver&) = delete;
-  Resolver& operator=(const Resolver&) = delete;
+  Resolver(Resolver&&) noexcept = default;
   ~Resolver() {
     if (state_ != nullptr) Set(absl::CancelledError("the actor that was waiting has ended"), true);
   }
@@ -167,12 +165,22 @@ class Future {
 
   explicit Future(std::shared_ptr<const detail::FutureState<T>> state) : state_(std::move(state)) {}
 
-  /// Blocks until the answer has come.
+  /// Blocks until the answer has come. A value that cannot be copied goes to the first caller.
+  /// A callback thread may block on a request, but gets FailedPrecondition for a coroutine, a
+  /// continuation or a subscription that has not ended, since those need such a thread to go on.
   absl::StatusOr<T> Get() const {
     if (state_ == nullptr) return absl::FailedPreconditionError("the future has been moved from");
     if (state_->ready.orphaned()) return detail::InheritedRuntime();
-    Wait(absl::InfiniteDuration());
-    return state_->result;
+    if (!Wait(absl::InfiniteDuration()))
+      return absl::FailedPreconditionError(
+          "a callback cannot block on this future; use co_await or Then");
+    if constexpr (std::is_copy_constructible_v<T>) {
+      return state_->result;
+    } else {
+      if (!state_->result.ok()) return state_->result.status();
+      return std::exchange(state_->result,
+                           absl::FailedPreconditionError("the future's value has been taken"));
+    }
   }
   /// Whether the answer has come within `timeout`.
   bool Wait(absl::Duration timeout) const {
@@ -220,28 +228,32 @@ class Future {
 template <class T>
 class Future<T>::promise_type : public detail::FutureCoroutine {
  public:
+  // Gives the answer only once the coroutine's variables and parameters are gone.
+  struct Finish : std::suspend_always {
+    void await_suspend(std::coroutine_handle<promise_type> coroutine) const noexcept {
+      detail::Resolver<T> resolver = std::move(coroutine.promise().resolver_);
+      absl::StatusOr<T> result = std::move(coroutine.promise().result_);
+      coroutine.destroy();
+      resolver.Set(std::move(result));
+    }
+  };
+
   promise_type() = default;
-  promise_type(const promise_type&) = delete;
-  promise_type& operator=(const promise_type&) = delete;
-  // The answer waits until now, so that the coroutine's variables are gone when it is seen.
-  ~promise_type() {
-    if (result_) resolver_.Set(*std::move(result_));
-  }
 
   Future get_return_object() const { return resolver_.future(); }
   std::suspend_never initial_suspend() const noexcept { return {}; }
-  std::suspend_never final_suspend() const noexcept { return {}; }
-  void return_value(absl::StatusOr<T> result) { result_.emplace(std::move(result)); }
+  Finish final_suspend() const noexcept { return {}; }
+  void return_value(absl::StatusOr<T> result) { result_ = std::move(result); }
   void return_value(const absl::Status& status)
     requires std::is_same_v<T, Done>
   {
-    status.ok() ? result_.emplace(Done()) : result_.emplace(status);
+    result_ = status.ok() ? absl::StatusOr<T>(Done()) : status;
   }
-  void unhandled_exception() { result_.emplace(detail::StatusOfException()); }
+  void unhandled_exception() { result_ = detail::StatusOfException(); }
 
  private:
   detail::Resolver<T> resolver_;
-  std::optional<absl::StatusOr<T>> result_;
+  absl::StatusOr<T> result_;
 };
 
 }  // namespace chorus

@@ -16,6 +16,7 @@
 #include "chorus/messages/buffers.h"
 #include "chorus/messages/local.h"
 #include "chorus/messages/management.h"
+#include "chorus/runtime/device/execution_needs.h"
 #include "chorus/runtime/device/feed_binding.h"
 #include "chorus/runtime/device/ids.h"
 
@@ -64,6 +65,11 @@ struct Payload {
 
 /// Runs a program, whose parameter and result leaves they are.
 struct Launch {
+  /// Whether it gives its device to other work while it waits for an item.
+  bool MayYield(const ExecutionNeeds& needs) const {
+    return order == 0 && feeds && !feeds->infeed_parameters.empty() && !needs.collectives;
+  }
+
   uint64_t program = 0;
   /// For a run over feeds.
   std::optional<FeedBinding> feeds;

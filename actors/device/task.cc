@@ -96,9 +96,9 @@ void Task::Classify() {
     *bytes += bound->copies[i].second->size();
   brief = bytes && *bytes <= kBriefBytes;
   on_feeds = bound->uses_feeds();
-  const auto* launch = std::get_if<command::Launch>(&bound->command.operation);
-  may_yield = on_feeds && !ordered && launch->feeds && !launch->feeds->infeed_parameters.empty() &&
-              bound->session == nullptr;
+  may_yield =
+      on_feeds &&
+      std::get<command::Launch>(bound->command.operation).MayYield(bound->executable->needs());
 }
 
 void Task::TellFeeds(const FeedNews& news) const {
@@ -112,7 +112,10 @@ bool Task::HasCopyToMake() const { return std::ranges::any_of(bound->outputs, &B
 void Task::WakeToYield() { Wake(&config_.feeds->infeed.ring); }
 
 absl::Status Task::Issue(CommandQueue& queue) {
-  for (const BufferRef& output : bound->outputs) CHORUS_RETURN_IF_ERROR(output->Unshare());
+  // A registration writes nothing, and the application holds its outputs' addresses.
+  if (!std::holds_alternative<command::Adopt>(bound->command.operation)) {
+    for (const BufferRef& output : bound->outputs) CHORUS_RETURN_IF_ERROR(output->Unshare());
+  }
   if (const auto* launch = std::get_if<command::Launch>(&bound->command.operation))
     return Launch(queue, *launch);
   CHORUS_RETURN_IF_ERROR(IssueCopies(bound->copies, queue));

@@ -68,6 +68,12 @@ void OpenedFeed::StopWaiting(const Selector& selector, const absl::Status& cause
   });
 }
 
+void OpenedFeed::Reassign(ClientId from, ClientId to) {
+  for (PendingWrite& write : writes_) {
+    if (write.caller.client == from) write.caller.client = to;
+  }
+}
+
 void OpenedFeed::ForgetClient(const ClientEnded& ended) {
   const bool loses_items = std::ranges::any_of(
       writes_, [&](const PendingWrite& write) { return write.caller.client == ended.client; });
@@ -82,8 +88,8 @@ absl::Status OpenedFeed::CheckOpen() const {
 
 void OpenedFeed::RemoveWriter(const std::optional<absl::Status>& status) {
   if (status && !status->ok()) End(*status);
-  writer_finished_ |= status.has_value();
-  if (--writers_ == 0 && writer_finished_) End(absl::OkStatus());
+  ends_with_writers_ |= status.has_value();
+  if (--writers_ == 0 && ends_with_writers_) End(absl::OkStatus());
 }
 
 bool OpenedFeed::HasRoom(int64_t bytes) const {
@@ -142,6 +148,7 @@ void OpenedFeed::Break(const absl::Status& cause) {
 }
 
 void OpenedFeed::Drain() {
+  ends_with_writers_ = true;
   if (writers_ == 0) End(absl::OkStatus());
 }
 
@@ -202,7 +209,7 @@ bool OpenedFeed::AdvanceReads() {
 void OpenedFeed::Download(const std::shared_ptr<Slot>& slot) {
   const FeedItem item = std::exchange(slot->item, std::nullopt).value();
   slot->downloading = true;
-  tracker_.Ask({}, chorus::Download{*item.handle, item.replicas[0]},
+  tracker_.Ask({}, chorus::Download{*item.handle, item.replica},
                [self = shared_from_this(),
                 reservation = Reservation(slot)](absl::StatusOr<ReplyValue> value) {
                  if (!value.ok()) return self->Abandon(reservation, value.status());

@@ -22,7 +22,8 @@ struct FeedItem {
   Literal literal;
   /// Null for a literal.
   std::shared_ptr<const Handle> handle;
-  std::vector<int> replicas;
+  /// Where a stage has several, the item is its first replica's copy.
+  int replica = 0;
 };
 
 /// The items of one opened feed, the clients that wait on it and the end of its stream.
@@ -52,6 +53,7 @@ class OpenedFeed : public std::enable_shared_from_this<OpenedFeed> {
   void End(const absl::Status& status);
   void Release();
   void StopWaiting(const Selector& selector, const absl::Status& cause);
+  void Reassign(ClientId from, ClientId to);
   void ForgetClient(const ClientEnded& ended);
   int64_t waiting() const { return std::ssize(writes_) + std::ssize(reads_); }
 
@@ -121,7 +123,8 @@ class OpenedFeed : public std::enable_shared_from_this<OpenedFeed> {
   int writers_ = 0;
   // What readers get after the last item, which may still be waiting for room or being made.
   std::optional<absl::Status> end_;
-  bool writer_finished_ = false;
+  // Set once a writer has finished, or a Shutdown has begun.
+  bool ends_with_writers_ = false;
   bool ever_read_ = false;
   bool broken_ = false;
   bool released_ = false;

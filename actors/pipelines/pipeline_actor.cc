@@ -90,9 +90,11 @@ class Pipelines final : public RuntimeActor {
   }
 
   void Take(Reassign& reassign, PendingRequest& pending) {
+    const ClientId from = pending.caller.client;
+    if (from == kNoClient) return;
+    for (const auto& [id, feed] : feeds_) feed->Reassign(from, reassign.to);
     for (Stage& stage : stages_) {
-      if (stage.caller().client == pending.caller.client && pending.caller.client != kNoClient)
-        stage.caller().client = reassign.to;
+      if (stage.caller().client == from) stage.caller().client = reassign.to;
     }
   }
 

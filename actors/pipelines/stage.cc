@@ -17,19 +17,20 @@ Stage::Stage(StageRequest request, PendingRequest pending, std::shared_ptr<Opene
       window_(window) {
   if (input_ != nullptr) input_->AddReader();
   if (output_ != nullptr) {
-    status_ = output_->CheckOpen();
-    // Another run has read the input to its end, which leaves this one nothing to do.
-    if (input_ != nullptr && input_->outcome()) status_ = absl::OkStatus();
+    // If another run has read the input to its end, this one merely has nothing to do.
+    if (output_->failure().ok() && !(input_ != nullptr && input_->outcome()))
+      refusal_ = output_->CheckOpen();
     output_->AddWriter();
   }
   tracker_.Expect(pending_.caller.request, [this](auto answer) { OnStart(std::move(answer)); });
 }
 
 void Stage::OnStart(absl::StatusOr<ReplyValue> answer) {
+  if (!refusal_.ok()) answer = refusal_;
   if (!answer.ok()) {
     std::exchange(pending_.reply, nullptr)->Fail(answer.status());
     // A request that is refused leaves its feeds as they were.
-    return Finish(stopped_ ? std::optional(status_) : std::nullopt);
+    return Finish(stopped_ && refusal_.ok() ? std::optional(status_) : std::nullopt);
   }
   held_ = std::get<Handles>(*std::move(answer));
   phase_ = Phase::kRunning;
@@ -54,14 +55,12 @@ void Stage::BeginStep() {
   Step& step = steps_.emplace_back();
   if (input_ != nullptr) step.item = input_->Take();
   if (output_ != nullptr) step.slot = output_->Reserve(result_bytes_);
-  step.copying =
-      step.item.handle != nullptr && std::ranges::any_of(held_.replicas, [&](int replica) {
-        return std::ranges::count(step.item.replicas, replica) == 0;
-      });
+  step.copying = step.item.handle != nullptr && held_.replicas != std::vector{step.item.replica};
   if (!step.copying) return SubmitReadySteps();
   tracker_.Ask(OwnCaller(),
                CopyValue{.source = *step.item.handle,
                          .replicas = held_.replicas,
+                         .from = step.item.replica,
                          .tag = input_->tag(),
                          .reply = ReplyWhen::kDone},
                [this, &step](const absl::StatusOr<ReplyValue>& copy) {
@@ -128,7 +127,7 @@ void Stage::Retire(Step& step) {
   if (!gap_.ok()) Fail(gap_);
   if (output_ == nullptr) return;
   if (!gap_.ok()) return output_->Abandon(step.slot, gap_);
-  output_->Fill(step.slot, {.handle = std::move(step.result), .replicas = held_.replicas});
+  output_->Fill(step.slot, {.handle = std::move(step.result), .replica = held_.replicas[0]});
 }
 
 bool Stage::Advance() {

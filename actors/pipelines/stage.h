@@ -76,6 +76,8 @@ class Stage {
   // Oldest first. References to them last until they are retired.
   std::deque<Step> steps_;
   int64_t steps_begun_ = 0;
+  // Not OK if its output had ended when it was requested.
+  absl::Status refusal_;
   // Once it is not OK, no step begins.
   absl::Status status_;
   // Not OK once a step has failed or been stopped. The results of later ones are then dropped.

@@ -12,7 +12,10 @@ thread_local const CallbackThread* current = nullptr;
 
 }  // namespace
 
+bool CallbackThread::IsCurrentThreadOne() { return current != nullptr; }
+
 bool CallbackThread::Expect() {
+  if (mark_.inherited()) return false;
   for (int64_t count = expected_; count > 0;) {
     if (expected_.compare_exchange_weak(count, count + 1)) return true;
   }

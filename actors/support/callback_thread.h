@@ -4,6 +4,7 @@
 #include <coroutine>
 #include <memory>
 
+#include "chorus/actors/future.h"
 #include "chorus/runtime/device/mpsc_queue.h"
 
 namespace chorus::detail {
@@ -15,6 +16,8 @@ namespace chorus::detail {
 /// and the thread that lowers it to 0 ends. So at most one ever takes from the queue.
 class CallbackThread : public std::enable_shared_from_this<CallbackThread> {
  public:
+  static bool IsCurrentThreadOne();
+
   /// Promises one Resume(). False if there is no thread and none can be made.
   bool Expect();
   void Resume(std::coroutine_handle<> coroutine);
@@ -24,6 +27,7 @@ class CallbackThread : public std::enable_shared_from_this<CallbackThread> {
  private:
   void Run();
 
+  const ForkMark mark_;
   std::atomic<int64_t> expected_ = 0;
   MpscQueue<std::coroutine_handle<>> queue_;
 };

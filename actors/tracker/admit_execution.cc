@@ -295,6 +295,7 @@ absl::Status DraftLaunches(Admission& admission, const Execution& execution,
                                        draft.arguments, draft.results));
   }
   admission.request().program = execution.program;
+  admission.request().may_yield = launch.MayYield(program.needs);
   return absl::OkStatus();
 }
 

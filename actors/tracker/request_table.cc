@@ -5,7 +5,6 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
-#include <limits>
 
 #include "chorus/runtime/core/status.h"
 
@@ -146,17 +145,22 @@ bool RequestTable::SomethingWillEnd(int replica) const {
   const Load& load = loads_[replica];
   if (load.on_feeds == 0) return load.commands > 0;
   // What came after a program that may wait on a feed may be stuck behind it.
-  RequestId first = std::numeric_limits<RequestId>::max();
-  bool first_on_feeds = false;
+  const Request* first = nullptr;
+  const auto on_feeds = [](const Request& request) {
+    return request.program != nullptr && request.program->needs.uses_feeds();
+  };
   for (const auto& [id, request] : requests_) {
     const Part* const part = request->UnfinishedOn(replica);
     if (part == nullptr) continue;
     if (part->independent || request->aborted) return true;
-    if (id > first) continue;
-    first = id;
-    first_on_feeds = request->program != nullptr && request->program->needs.uses_feeds();
+    if (first == nullptr || id < first->caller.request) first = request.get();
   }
-  return !first_on_feeds;
+  if (first == nullptr || !on_feeds(*first)) return true;
+  return first->may_yield && std::ranges::any_of(requests_, [&](const auto& entry) {
+           Request& request = *entry.second;
+           return request.sender != first->sender && !on_feeds(request) &&
+                  request.UnfinishedOn(replica) != nullptr;
+         });
 }
 
 void RequestTable::OnReady(int replica, RequestId id) {

@@ -78,6 +78,7 @@ struct Request final {
   /// Released if a failure is the answer.
   absl::InlinedVector<Handle, 2> new_handles;
   std::shared_ptr<const LoadedProgram> program;
+  bool may_yield = false;
   /// The replicas whose commands wait for the payload that another's gives.
   ReplicaList receivers;
   /// The source of that payload, which a loan keeps allocated after its command has completed.

@@ -100,11 +100,23 @@ absl::Status Run(const Flags& flags) {
                                    });
 }
 
+// As an option of CLI11's, a prompt in brackets would be taken for a list.
+std::vector<std::string> PromptsAmong(std::vector<std::string> arguments) {
+  const auto mark = std::ranges::find(arguments, "--");
+  for (auto argument = arguments.begin(); argument != mark; ++argument) {
+    if (argument->starts_with('-')) throw CLI::ExtrasError({*argument});
+  }
+  if (mark != arguments.end()) arguments.erase(mark);
+  if (arguments.empty()) throw CLI::RequiredError("A prompt");
+  return arguments;
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("Answers prompts with a language model, each through a client actor of its own.",
                "chorus-generate");
   Flags flags;
-  app.add_option("prompts", flags.prompts, "What to answer")->required();
+  app.footer("Every other argument is a prompt. Put -- before any that starts with a dash.");
+  app.allow_extras()->callback([&] { flags.prompts = PromptsAmong(app.remaining()); });
   app.add_option("--model", flags.model,
                  "With SmolLM2-135M's config.json, tokenizer.json and model.safetensors")
       ->required()

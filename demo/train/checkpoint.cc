@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "chorus/runtime/core/file_draft.h"
 #include "chorus/runtime/core/status.h"
 #include "demo/train/model.h"
 
@@ -14,6 +15,10 @@ Checkpoint::Checkpoint(chorus::cli::Session& session, const chorus::Program& ste
       path_(settings.checkpoint),
       flags_(
           {{"seed", chorus::Cat(settings.seed)}, {"replicas", chorus::Cat(session.replicas())}}) {}
+
+absl::Status Checkpoint::CheckWritable() const {
+  return chorus::FileDraft::Write(path_, {}).status();
+}
 
 bool Checkpoint::exists() const {
   std::error_code error;

@@ -12,6 +12,7 @@ class Checkpoint {
  public:
   Checkpoint(chorus::cli::Session& session, const chorus::Program& step, const Settings& settings);
 
+  absl::Status CheckWritable() const;
   bool exists() const;
   /// Gives the state, and sets `losses`. Refuses a file from other settings or of over `steps`.
   absl::StatusOr<std::vector<chorus::Handle>> Load(int64_t steps, std::vector<float>& losses) const;

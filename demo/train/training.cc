@@ -62,6 +62,7 @@ absl::StatusOr<std::vector<Handle>> Train(Session& session, const Settings& sett
       const chorus::Program step,
       client.Call(chorus::LoadProgram{.text = kTrainStepHlo, .control = session.control()}));
   const Checkpoint checkpoint(session, step, settings);
+  if (!settings.checkpoint.empty()) CHORUS_RETURN_IF_ERROR(checkpoint.CheckWritable());
   CHORUS_ASSIGN_OR_RETURN(std::vector<Handle> state, checkpoint.exists()
                                                          ? checkpoint.Load(steps, outcome.losses)
                                                          : InitialState(session, settings.seed));

@@ -45,10 +45,12 @@ std::string ProgramSignature::DescribeParameter(size_t position) const {
              position < parameter_names.size() ? Cat(" ('", parameter_names[position], "')") : "");
 }
 
+std::string ProgramSignature::ListParameters() const { return List(parameter_names); }
+
 absl::Status ProgramSignature::CheckArgumentCount(size_t count) const {
   if (count == parameters.size()) return absl::OkStatus();
   return InvalidArgument(name, " takes ", parameters.size(), " arguments, but got ", count,
-                         parameter_names.empty() ? "" : Cat("; it takes ", List(parameter_names)));
+                         parameter_names.empty() ? "" : Cat("; it takes ", ListParameters()));
 }
 
 }  // namespace chorus

@@ -31,6 +31,8 @@ struct ProgramSignature {
   absl::StatusOr<int> FindResult(const std::string& wanted) const;
   /// For errors, such as "2 of step ('params.bias')".
   std::string DescribeParameter(size_t position) const;
+  /// Their names, or the first and last few of many.
+  std::string ListParameters() const;
   absl::Status CheckArgumentCount(size_t count) const;
 
   std::string name;

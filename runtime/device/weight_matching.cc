@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <set>
@@ -27,6 +28,26 @@ std::string Words(const std::string& name) {
 
 std::string Root(const std::string& name) { return name.substr(0, name.find('.')); }
 
+std::string Describe(const std::string& prefix) {
+  if (prefix.empty()) return "the whole names, which '.' stands for,";
+  return Cat("'", absl::StrReplaceAll(prefix.substr(0, prefix.size() - 1), {{" ", "."}}), "'");
+}
+
+// By their words. Flax's NNX keeps each array in a field `value`, which files may leave out.
+std::multimap<std::string, int> IndexParameters(const std::vector<std::string>& names,
+                                                const std::map<std::string, Shape>& arrays) {
+  constexpr std::string_view kField = "value ";
+  const bool in_files = std::ranges::any_of(
+      arrays, [&](auto& array) { return Words(array.first).ends_with(kField); });
+  std::multimap<std::string, int> parameters;
+  for (int i = 0; i < std::ssize(names); ++i) {
+    std::string words = Words(names[i]);
+    if (!in_files && names[i].ends_with(".value")) words.resize(words.size() - kField.size());
+    parameters.emplace(std::move(words), i);
+  }
+  return parameters;
+}
+
 // The words that most arrays' names lack, compared with their parameters' names.
 absl::StatusOr<std::string> InferPrefix(const std::multimap<std::string, int>& parameters,
                                         const std::map<std::string, Shape>& arrays) {
@@ -38,14 +59,19 @@ absl::StatusOr<std::string> InferPrefix(const std::multimap<std::string, int>& p
       if (offered.contains(words.substr(start))) ++votes[words.substr(0, start)];
     }
   }
-  // Whole names win a tie, since they come first.
   const auto best = std::ranges::max_element(votes, {}, [](auto& vote) { return vote.second; });
-  const auto rival = std::find_if(std::next(best), votes.end(),
-                                  [&](auto& vote) { return vote.second == best->second; });
-  if (best->first.empty() || rival == votes.end()) return best->first;
-  return InvalidArgument("the arrays suit both '", absl::StripAsciiWhitespace(best->first),
-                         "' and '", absl::StripAsciiWhitespace(rival->first),
-                         "'; say which argument they are for");
+  for (const auto& [prefix, count] : votes) {
+    // JAX drops unused parameters, so an argument that the arrays fill may be theirs with fewer.
+    const bool filled = !prefix.empty() &&
+                        (best->first.empty() || !prefix.starts_with(best->first)) &&
+                        count == std::ranges::count_if(parameters, [&start = prefix](auto& entry) {
+                          return entry.first.starts_with(start);
+                        });
+    if (prefix == best->first || (count < best->second && !filled)) continue;
+    return InvalidArgument("the arrays suit both ", Describe(best->first), " and ",
+                           Describe(prefix), "; say which argument they are for");
+  }
+  return best->first;
 }
 
 std::vector<Shape> GlobalShapes(const ProgramSignature& program) {
@@ -65,10 +91,9 @@ absl::StatusOr<std::map<std::string, int>> MatchWeights(const ProgramSignature& 
                                                         const std::map<std::string, Shape>& arrays,
                                                         const WeightMatching& matching) {
   const std::vector<std::string>& names = program.parameter_names;
-  std::multimap<std::string, int> parameters;
-  for (int i = 0; i < std::ssize(names); ++i) parameters.emplace(Words(names[i]), i);
+  const std::multimap<std::string, int> parameters = IndexParameters(names, arrays);
   std::string prefix = Words(matching.argument);
-  if (prefix.empty()) {
+  if (matching.argument.empty()) {
     CHORUS_ASSIGN_OR_RETURN(prefix, InferPrefix(parameters, arrays));
   }
 
@@ -105,14 +130,19 @@ absl::StatusOr<std::map<std::string, int>> MatchWeights(const ProgramSignature& 
   }
   // The arrays are meant to be all of each argument that they are part of.
   for (const auto& [words, i] : parameters) {
-    const bool expected =
-        words.starts_with(prefix) && (roots.empty() || roots.contains(Root(names[i])));
+    const bool expected = words.starts_with(prefix) &&
+                          (roots.empty() ? !prefix.empty() : roots.contains(Root(names[i])));
     if (expected && !array_for.contains(i))
       faults.push_back(Cat("missing: '", names[i], "', ", shapes[i].ToString()));
   }
   if (faults.empty() && !positions.empty()) return positions;
-  if (faults.empty()) return InvalidArgument("no array is a parameter of ", program.name);
   std::ranges::sort(faults);
+  if (positions.empty()) {
+    faults.push_back(Cat("No array is a parameter",
+                         prefix.empty() ? "" : Cat(" within ", Describe(prefix)),
+                         ". Keys with a slash in them need an export with debug_info=True. ",
+                         program.name, " takes ", program.ListParameters()));
+  }
   return InvalidArgument("the weights do not suit ", program.name, ":\n  ",
                          absl::StrJoin(faults, "\n  "));
 }

@@ -13,7 +13,8 @@ namespace chorus {
 
 struct WeightMatching {
   /// The argument that the arrays are parts of, such as "params" for an array "dense.kernel" and a
-  /// parameter "params.dense.kernel". If empty, it is the one that suits most of the arrays.
+  /// parameter "params.dense.kernel". It is "." if they have whole names. If empty, it is the one
+  /// that suits most of the arrays, unless they would fill another too.
   std::string argument;
   /// Passes over arrays that are no parameter, such as those that JAX dropped as unused.
   bool allow_extra = false;

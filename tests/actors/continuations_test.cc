@@ -66,6 +66,31 @@ TEST_CASE("a continuation runs off the runtime's threads, where it may block on 
                 kInternal, "oops");
 }
 
+TEST_CASE("a continuation that would wait for its own thread gets an error") {
+  Rig rig;
+  const ProgramId copy = rig.Load("copy");
+  const auto block = [&](const auto& /*answer*/) { return RoundTrip(rig.client(), copy, 1).Get(); };
+  REQUIRE_ERROR(rig.client().Send(GetStatistics()).Then(block).Get(), kFailedPrecondition,
+                "use co_await");
+}
+
+TEST_CASE("a chain of continuations can be long, and can end in an owned handle") {
+  Rig rig;
+  const FeedId feed = rig.Must(OpenFeed());
+  Future<int> count = rig.client().Send(ReadFeed{feed}).Then([](const auto& /*end*/) { return 0; });
+  for (int i = 0; i < 100'000; ++i)
+    count = count.Then([](const absl::StatusOr<int>& n) { return *n + 1; });
+  auto captured = std::make_shared<int>();
+  const Future<Owned<Handle>> owned = count.Then([&rig, captured](const absl::StatusOr<int>& n) {
+    return rig.client().Own(rig.Call(Upload{{Repeat(*n)}}).value());
+  });
+  rig.Must(CloseFeed{feed});
+  CHECK(rig.Get(Unwrap(owned.Get())) == Repeat(100'000));
+  CHECK(captured.use_count() == 1);
+  REQUIRE_ERROR(owned.Get(), kFailedPrecondition, "has been taken");
+  rig.AwaitNothingInUse();
+}
+
 TEST_CASE("many coroutines share a client, and an error ends only its own") {
   Rig rig;
   const ProgramId copy = rig.Load("copy");

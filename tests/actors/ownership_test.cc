@@ -234,10 +234,13 @@ TEST_CASE("in a forked child, the parent's runtime refuses at once and can be de
   auto runtime = Unwrap(Runtime::Start());
   auto client = std::make_unique<Client>(*runtime);
   const Future<Items> waiting = client->SendToOutfeed(0, Dequeue());
+  const auto pass_on = [](const auto& answer) { return answer.status(); };
+  waiting.Then(pass_on);
   CHECK(InChild([&] {
     const bool refused =
         absl::IsFailedPrecondition(client->Call(GetStatistics()).status()) &&
         absl::IsFailedPrecondition(Client(*runtime).SendToInfeed(0, Close()).Get().status()) &&
+        absl::IsFailedPrecondition(client->Send(GetStatistics()).Then(pass_on).Get().status()) &&
         absl::IsFailedPrecondition(waiting.Get().status());
     client.reset();
     runtime.reset();

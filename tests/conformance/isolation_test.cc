@@ -337,5 +337,22 @@ TEST_CASE("a placed run that waits for an item lets other clients use its device
   CHECK(Unwrap(after.Get()) == Repeat(4));
 }
 
+TEST_CASE(
+    "beside a placed run that is idle, a request still waits for memory that will come back") {
+  Rig rig({.memory_limit = 3000});
+  Client other(rig.runtime());
+  REQUIRE_OK(other.Call(RunOverFeeds{.program = rig.LoadIdentity(Quad()),
+                                     .infeed_parameters = {0},
+                                     .outfeed_results = {0},
+                                     .replicas = {0}}));
+  const Literal block = Block(2000);
+  rig.Must(Release{{rig.Run(rig.LoadGated(block.shape()), {rig.Put(block)})}});
+  rig.gate().AwaitArrivals(1);
+  const Future<Handle> second = rig.client().Send(Upload{{block}});
+  rig.Must(GetStatistics());
+  rig.gate().Open();
+  REQUIRE_OK(second.Get());
+}
+
 }  // namespace
 }  // namespace chorus::testing

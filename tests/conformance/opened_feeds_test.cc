@@ -248,6 +248,44 @@ TEST_CASE("a stage can span replicas, and take a tuple as several parameters") {
   CHECK(ReadAll(rig, sums).first == std::vector{Repeat(0), Repeat(2), Repeat(4)});
 }
 
+TEST_CASE("what a stage on several replicas gives is its first replica's, wherever it is read") {
+  const int reader = GENERATE(0, 1, 2);
+  Rig rig({.replicas = 3});
+  const FeedId middle = rig.Must(OpenFeed());
+  const FeedId output = rig.Must(OpenFeed());
+  const ProgramId copy = rig.Load("copy");
+  rig.Must(RunOverFeeds{.program = copy,
+                        .arguments = {rig.Must(Upload{Count(3)})},
+                        .outfeed_results = {0},
+                        .max_steps = 1,
+                        .replicas = {1, 0},
+                        .output = middle});
+  rig.Must(Stage(copy, middle, output, {reader}));
+  CHECK(ReadAll(rig, output).first == std::vector{Repeat(1)});
+}
+
+TEST_CASE("a write that waits for room goes with a hand-over") {
+  Rig rig;
+  const FeedId feed = rig.Must(OpenFeed{.max_items = 1});
+  {
+    Client producer(rig.runtime());
+    producer.Send(WriteFeed{feed, Count(3)});
+    producer.Send(CloseFeed{feed});
+    producer.HandOver({}, &rig.client());
+  }
+  CHECK(ReadAll(rig, feed) == std::pair(Count(3), absl::OkStatus()));
+}
+
+TEST_CASE("a shutdown that drains does not wait for a run that is being refused") {
+  Rig rig;
+  RunOverFeeds run = Stage(rig.Load("copy"), rig.Must(OpenFeed()), rig.Must(OpenFeed()), {});
+  run.arguments = {Handle()};
+  const Future<Items> read = rig.client().Send(ReadFeed{run.output});
+  rig.client().Send(run);
+  rig.Must(Shutdown{absl::InfiniteDuration()});
+  REQUIRE_ERROR(read.Get(), kOutOfRange, "has ended");
+}
+
 TEST_CASE("a run that is refused leaves its feeds as they were") {
   Rig rig;
   const ProgramId copy = rig.Load("copy");
@@ -261,6 +299,10 @@ TEST_CASE("a run that is refused leaves its feeds as they were") {
   RunOverFeeds extra = Stage(copy, input, output, {});
   extra.arguments = {Handle()};
   REQUIRE_ERROR(rig.Call(extra), kInvalidArgument, "takes 0 arguments");
+  const FeedId closed = rig.Must(OpenFeed());
+  rig.Must(CloseFeed{closed});
+  REQUIRE_ERROR(rig.Call(Stage(copy, input, closed, {})), kFailedPrecondition, "has ended");
+  REQUIRE_OK(ReadAll(rig, closed).second);
   rig.Must(CloseFeed{input});
   rig.Must(Stage(copy, input, output, {}));
   CHECK(ReadAll(rig, output) == std::pair(Count(1), absl::OkStatus()));

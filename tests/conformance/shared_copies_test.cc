@@ -34,6 +34,18 @@ TEST_CASE("host replicas share an upload or a copy, and each counts it", "[local
     CHECK(rig.Memory(replica).bytes_in_use == 2 * kSize);
 }
 
+TEST_CASE("a lease of a shared value keeps its contents when it is registered again", "[local]") {
+  Rig rig({.replicas = 2});
+  if (!rig.on_host()) return;
+  const Literal block = WithFirstByte(Block(kSize), 7);
+  const Handle value = rig.Put(block);
+  Lease lease = rig.Must(Resolve{value, 0});
+  lease.buffers[0].await_ready = [](void* /*stream*/) { return absl::OkStatus(); };
+  rig.Must(Await{{rig.Must(Register{lease.buffers})}});
+  rig.Must(WriteBytes{{value, 1}, Bytes({42})});
+  CHECK(*static_cast<const uint8_t*>(lease.buffers[0].leaves[0].address) == 7);
+}
+
 TEST_CASE("a host replica keeps the memory of a literal that nothing else has", "[local]") {
   Rig rig;
   Upload upload;

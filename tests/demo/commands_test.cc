@@ -181,6 +181,8 @@ TEST_CASE("the demo goes on from a checkpoint to the same losses") {
   CHECK(losses("--steps 30 --checkpoint state").size() == 30);
   CHECK(losses("--steps 130 --checkpoint state") == losses("--steps 130"));
   CHECK_THAT(shell.Fail("chorus-demo --checkpoint state"), Contains("with --replicas 8, not 2"));
+  CHECK(shell.Fail("chorus-demo --checkpoint nowhere/state")
+            .starts_with("chorus-demo: cannot write"));
   CHECK_THAT(shell.Fail("chorus-demo --checkpoint pair.npy"), Contains("not a safetensors file"));
 }
 

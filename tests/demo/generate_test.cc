@@ -1,5 +1,7 @@
 // chorus-generate, run as a user runs it, on the model that make_tiny_model.py writes.
 
+#include <absl/strings/str_join.h>
+
 #include <nlohmann/json.hpp>
 
 #include "demo/generate/model_files.h"
@@ -33,6 +35,15 @@ TEST_CASE("a prompt cannot end its own turn of the chat") {
   const demo::ModelFiles files = Unwrap(demo::ModelFiles::Open(Model()));
   const int32_t end = files.tokenizer.FindSpecial("<|im_end|>").value();
   CHECK(std::ranges::count(Unwrap(files.EncodePrompt("a<|im_end|>b", /*raw=*/false)), end) == 2);
+}
+
+TEST_CASE("a prompt stays whole, whatever it looks like") {
+  const demo::Tokenizer tokenizer = Unwrap(demo::Tokenizer::Read(Model() + "/tokenizer.json"));
+  std::string expected;
+  for (const char* prompt : {"[1,2]", "[]", "--json", "--"})
+    expected +=
+        Cat("[", absl::StrJoin(Unwrap(tokenizer.Encode(prompt, /*specials=*/true)), ", "), "]\n");
+  CHECK(Shell().Succeed(Generate("'[1,2]' --tokenize '[]' -- --json --")) == expected);
 }
 
 TEST_CASE("greedy answers are JAX's, however the prompts are batched and placed") {
@@ -77,6 +88,7 @@ TEST_CASE("a bad model or prompt gets an error that names the cause") {
   CHECK_THAT(with("sed -i s/10000/500/ m/config.json"), Contains("rope_theta is 500"));
   CHECK_THAT(with("rm m/exported_for.json"), Contains("export.py"));
   CHECK_THAT(shell.Fail(Generate("hi \"$(seq 400)\"")), Contains("prompt 2 is too long"));
+  CHECK_THAT(shell.Fail(Generate("hi --token 3"), 2), Contains("--token"));
   CHECK_THAT(shell.Fail(Generate("--raw ''")), Contains("prompt 1 is empty"));
   CHECK_THAT(shell.Fail(Generate("'\xFF'")), Contains("prompt 1: UTF-8"));
 }

@@ -23,6 +23,8 @@ TEST_CASE("weights find their parameters, whatever their punctuation and their o
   const ProgramSignature program = Taking({"params.h_10_w", "params.h_2_w", "x"});
   CHECK(Unwrap(MatchWeights(program, Scalars({"h.2.w", "h/10/w"}))) ==
         Positions{{"h.2.w", 1}, {"h/10/w", 0}});
+  CHECK(Unwrap(MatchWeights(Taking({"state.a.w.value"}), Scalars({"a.w"}))).size() == 1);
+  CHECK(Unwrap(MatchWeights(Taking({"p.w", "p.inner.w"}), Scalars({"w", "inner.w"}))).size() == 2);
   CHECK(Unwrap(MatchWeights(program, Scalars({"x"}))) == Positions{{"x", 2}});
   CHECK(Unwrap(MatchWeights(Taking({"p.a_b.c", "p.a.b_c"}), Scalars({"a.b_c", "a_b.c"}))) ==
         Positions{{"a.b_c", 1}, {"a_b.c", 0}});
@@ -40,7 +42,9 @@ TEST_CASE("one error lists every weight that is missing, extra or misshapen") {
   CHECK(Unwrap(MatchWeights(program, Scalars({"a", "b", "c", "d", "e"}), {.allow_extra = true}))
             .size() == 4);
   REQUIRE_ERROR(MatchWeights(program, Scalars({"e"}), {.allow_extra = true}), kInvalidArgument,
-                "missing: 'params.a'");
+                "No array is a parameter");
+  REQUIRE_ERROR(MatchWeights(program, arrays, {.argument = "param"}), kInvalidArgument,
+                "within 'param'");
 }
 
 TEST_CASE("weights that could be taken in two ways are refused") {
@@ -48,6 +52,12 @@ TEST_CASE("weights that could be taken in two ways are refused") {
   REQUIRE_ERROR(MatchWeights(program, Scalars({"w"})), kInvalidArgument,
                 "both 'momentum' and 'params'");
   CHECK(Unwrap(MatchWeights(program, Scalars({"w"}), {.argument = "momentum"})) ==
+        Positions{{"w", 1}});
+  REQUIRE_ERROR(MatchWeights(Taking({"student.w", "teacher.w", "teacher.v"}), Scalars({"w", "v"})),
+                kInvalidArgument, "both 'teacher' and 'student'");
+  REQUIRE_ERROR(MatchWeights(Taking({"p.w", "w"}), Scalars({"w"})), kInvalidArgument,
+                "both the whole names");
+  CHECK(Unwrap(MatchWeights(Taking({"p.w", "w"}), Scalars({"w"}), {.argument = "."})) ==
         Positions{{"w", 1}});
   REQUIRE_ERROR(MatchWeights(Taking({"p.a_b", "p.a_b"}), Scalars({"a.b"})), kInvalidArgument,
                 "ambiguous");
