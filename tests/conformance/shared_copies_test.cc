@@ -50,7 +50,8 @@ TEST_CASE("a host replica keeps the memory of a literal that nothing else has", 
   Rig rig;
   Upload upload;
   const void* const address = upload.values.emplace_back(Block(kSize)).buffer().data();
-  CHECK((AddressOf(rig, rig.Must(std::move(upload)), 0) == address) == rig.on_host());
+  const Handle kept = rig.Must(std::move(upload));
+  CHECK((AddressOf(rig, kept, 0) == address) == rig.on_host());
 }
 
 TEST_CASE("a write to a shared value changes one replica, within a limit that fits one copy") {
