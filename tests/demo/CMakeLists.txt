@@ -4,7 +4,7 @@ endif()
 find_package(nlohmann_json REQUIRED)
 
 chorus_test(commands SOURCES commands_test.cc LIBS nlohmann_json::nlohmann_json)
-add_dependencies(commands_test chorus chorus-demo)
+add_dependencies(commands_test chorus chorus-demo two_stages)
 if(CHORUS_HAS_CLUSTER)
   target_compile_definitions(commands_test PRIVATE CHORUS_HAS_CLUSTER)
 endif()

@@ -245,6 +245,16 @@ TEST_CASE("the demo has the same losses on two workers as in one process") {
             .at("losses"));
 }
 
+TEST_CASE("the example of two stages runs unchanged on two workers") {
+  CHECK_THAT(
+      Shell().Succeed(Cat(
+          "mkfifo a b; chorus worker --threads 1 > a & A=$!; chorus worker --threads 1 > b & B=$!;",
+          "read X < a; read Y < b; \"${PATH%%:*}/demo/embed/two_stages\" '",
+          TestFile("../demo/embed"),
+          "' $X $Y; code=$?; kill $A $B; wait $A && wait $B && exit $code")),
+      Contains("the results are the same"));
+}
+
 TEST_CASE("an application that is paused goes on, unless that is longer than the silence limit") {
   const SampleShell shell;
   // Each demo is stopped once it has shown some progress.
