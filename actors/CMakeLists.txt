@@ -28,3 +28,7 @@ chorus_library(actors
 target_include_directories(chorus_actors SYSTEM PRIVATE ${CHORUS_DLPACK_INCLUDE_DIR})
 # GCC 12 merges two InlinedVectors' identical destructors there, and then mistakes one for the other.
 chorus_source_options(-Wno-array-bounds tracker/admit_execution.cc tracker/admit_items.cc)
+# When it moves a Submission, GCC 14 warns of the alternatives that the variant does not hold.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 14)
+  target_compile_options(chorus_actors PRIVATE -Wno-maybe-uninitialized)
+endif()
