@@ -14,9 +14,8 @@ namespace {
 // then change.
 bool CanBeKept(const Literal& value, const Shape& shape) {
   if (shape.is_tuple()) return std::ranges::equal(value.elements(), shape.elements(), CanBeKept);
-  return detail::IsExclusive(value.buffer()) && value.shape().is_row_major() &&
-         !shape.is_dynamic() && !IsSubByte(shape.type()) &&
-         reinterpret_cast<uintptr_t>(value.buffer().data()) % HostBuffer::kAlignment == 0;
+  return detail::IsExclusive(value.buffer()) && value.shape().is_row_major() && IsPlain(shape) &&
+         Aligned(value.buffer());
 }
 
 bool SameMemory(const Literal& a, const Literal& b) {

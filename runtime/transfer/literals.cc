@@ -41,6 +41,15 @@ absl::StatusOr<Shape> DeviceShapeFor(const Literal& value, const std::optional<S
   return shape.WithoutLayout();
 }
 
+bool IsPlain(const Shape& shape) {
+  return shape.is_tuple() ? std::ranges::all_of(shape.elements(), IsPlain)
+                          : !shape.is_dynamic() && !IsSubByte(shape.type());
+}
+
+bool Aligned(const HostBuffer& buffer) {
+  return reinterpret_cast<uintptr_t>(buffer.data()) % HostBuffer::kAlignment == 0;
+}
+
 bool Borrows(const Literal& value) {
   return (value.buffer().size() > 0 && value.buffer().borrowed()) ||
          std::any_of(value.elements().begin(), value.elements().end(), Borrows);

@@ -16,6 +16,12 @@ inline constexpr int64_t kBriefBytes = 32 << 10;
 /// The shape that `value` has on a device: `requested` if it fits that, or else its own.
 absl::StatusOr<Shape> DeviceShapeFor(const Literal& value, const std::optional<Shape>& requested);
 
+/// Whether a row-major literal of this shape has the same bytes as the device has.
+bool IsPlain(const Shape& shape);
+
+/// Whether a host device's programs can work on this memory where it is.
+bool Aligned(const HostBuffer& buffer);
+
 /// Whether any of `value`'s memory is the caller's, and so cannot be kept beyond a request.
 bool Borrows(const Literal& value);
 

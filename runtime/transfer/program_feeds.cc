@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/transfer/literals.h"
 
 namespace chorus {
 namespace {
@@ -33,12 +34,6 @@ absl::Status DownloadItem(DeviceResources& device, const TransferContext& contex
   return transferer.Download(context, leaves, value);
 }
 
-// Whether a literal of this shape has the same bytes as the device has.
-bool IsPlain(const Shape& shape) {
-  return shape.is_tuple() ? std::ranges::all_of(shape.elements(), IsPlain)
-                          : !shape.is_dynamic() && !IsSubByte(shape.type());
-}
-
 // Points the first of `leaves` at the memory of `value`, and gives the rest.
 std::span<DeviceMemory> PointAt(const Literal& value, std::span<DeviceMemory> leaves) {
   if (!value.shape().is_tuple()) {
@@ -47,10 +42,6 @@ std::span<DeviceMemory> PointAt(const Literal& value, std::span<DeviceMemory> le
   }
   for (const Literal& element : value.elements()) leaves = PointAt(element, leaves);
   return leaves;
-}
-
-bool Aligned(const HostBuffer& buffer) {
-  return reinterpret_cast<uintptr_t>(buffer.data()) % HostBuffer::kAlignment == 0;
 }
 
 }  // namespace
