@@ -12,8 +12,8 @@ struct Subscription::State {
 
 namespace {
 
-// Enough to spread the cost of a request, while few items wait outside the feed's bound.
-constexpr int64_t kItemsPerRead = 8;
+// A read takes no more than its feed holds, so the feed's bound also bounds what waits here.
+constexpr int64_t kItemsPerRead = 1024;
 
 }  // namespace
 
