@@ -1,6 +1,7 @@
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 #include <csignal>
+#include <cstdio>
 
 #include "chorus/actors/cluster/network.h"
 #include "chorus/actors/cluster/worker_session.h"
@@ -15,7 +16,11 @@ absl::StatusOr<std::unique_ptr<WorkerServer>> WorkerServer::Start(WorkerOptions 
                                    .host_threads = options.host_threads,
                                    .silence_limit = options.silence_limit}));
   CHORUS_RETURN_IF_ERROR(CheckInterface(options.interface));
-  if (!options.on_warning) options.on_warning = [](const std::string& /*warning*/) {};
+  if (!options.on_warning) {
+    options.on_warning = [](const std::string& warning) {
+      std::fprintf(stderr, "chorus: warning: %s\n", warning.c_str());
+    };
+  }
   // Gloo writes to sockets whose other end may have gone.
   struct sigaction present = {};
   if (sigaction(SIGPIPE, nullptr, &present) == 0 && present.sa_handler == SIG_DFL)

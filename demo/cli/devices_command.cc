@@ -28,6 +28,18 @@ absl::Status RunDevices(const DevicesFlags& flags) {
                         {"unified_memory", device.unified_memory}});
     }
   }
+  const absl::StatusOr<std::vector<LibraryInfo>> libraries = ListLibraries("cuda");
+  if (!libraries.ok()) return libraries.status();
+  for (const LibraryInfo& library : *libraries) {
+    nlohmann::ordered_json& entry = report["cuda"]["libraries"][library.name];
+    if (library.status.ok()) {
+      absl::StrAppendFormat(&text, "%s %s  %s\n", library.name, library.version, library.path);
+      entry = {{"version", library.version}, {"path", library.path}};
+    } else {
+      absl::StrAppendFormat(&text, "%s missing: %s\n", library.name, library.status.message());
+      entry["reason"] = std::string(library.status.message());
+    }
+  }
   absl::PrintF("%s",
                flags.json
                    ? report.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n"

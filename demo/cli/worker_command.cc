@@ -28,9 +28,6 @@ absl::Status RunWorker(const WorkerOptions& flags) {
   interrupts->OnFirst([&stop] { stop.set_value(); });
   WorkerOptions options = flags;
   options.compiler = MakeHloCompiler();
-  options.on_warning = [](const std::string& warning) {
-    std::fprintf(stderr, "chorus: warning: %s\n", warning.c_str());
-  };
   const auto worker = WorkerServer::Start(std::move(options));
   if (!worker.ok()) return worker.status();
   std::printf("%s\n", (*worker)->address().c_str());

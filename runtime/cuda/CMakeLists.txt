@@ -45,12 +45,21 @@ foreach(folder ${CHORUS_NCCL_INCLUDE} ${CHORUS_CUDNN_INCLUDE})
   endif()
 endforeach()
 set(CHORUS_CUDA_INCLUDES ${includes} CACHE INTERNAL "")
+set(definitions "")
+foreach(library CUDNN NCCL)
+  if(CHORUS_${library}_INCLUDE)
+    list(APPEND definitions CHORUS_HAS_${library})
+  endif()
+endforeach()
+set(CHORUS_CUDA_DEFINITIONS "${definitions}" CACHE INTERNAL "")
 
 chorus_library(cuda
   SOURCES collective_member.cc context.cc cuda_collectives.cc cuda_executor.cc cuda_fence.cc
-          cuda_platform.cc cuda_queue.cc deferred_deleter.cc driver.cc gpu.cc module.cc
-          nccl_fabric.cc poller.cc recorded_event.cc reduce_kernels.cc shared_library.cc
+          cuda_platform.cc cuda_queue.cc deferred_deleter.cc driver.cc gpu.cc libraries.cc
+          library_search.cc module.cc nccl_fabric.cc poller.cc recorded_event.cc reduce_kernels.cc
+          shared_library.cc
           $<IF:$<BOOL:${CHORUS_NCCL_INCLUDE}>,nccl_clique.cc,nccl_absent.cc>
   PUBLIC chorus::device
   PRIVATE chorus::collective ${CMAKE_DL_LIBS})
 target_include_directories(chorus_cuda SYSTEM PRIVATE ${CHORUS_CUDA_INCLUDES})
+set_property(SOURCE libraries.cc PROPERTY COMPILE_DEFINITIONS ${CHORUS_CUDA_DEFINITIONS})

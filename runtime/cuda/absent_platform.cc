@@ -2,6 +2,7 @@
 
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/cuda/cuda_platform.h"
+#include "chorus/runtime/cuda/libraries.h"
 #include "chorus/runtime/cuda/nccl_fabric.h"
 
 namespace chorus {
@@ -30,6 +31,8 @@ class AbsentPlatform final : public Platform {
 std::unique_ptr<Platform> MakeCudaPlatform(const TaskQueueFactory& /*queues*/) {
   return std::make_unique<AbsentPlatform>();
 }
+
+absl::StatusOr<cuda::LibraryVersion> cuda::DescribeLibrary(LibraryName) { return NotBuilt(); }
 
 absl::StatusOr<std::unique_ptr<Fabric>> MakeNcclFabric(const Executor&, FallbackObserver) {
   return NotBuilt();

@@ -7,6 +7,7 @@
 
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/cuda/cuda_executor.h"
+#include "chorus/runtime/cuda/libraries.h"
 
 namespace chorus::cuda {
 namespace {
@@ -135,9 +136,13 @@ absl::StatusOr<bool> CollectiveMember::IssueOnNccl(Link& link, Calls calls,
   }
   if (link.clique == nullptr || link.clique->aborted()) {
     MakeRoomForClique();
-    link.clique = NcclClique::Connect(std::move(contexts), cancellation).value_or(nullptr);
+    const auto connected = NcclClique::Connect(std::move(contexts), cancellation);
+    link.clique = connected.value_or(nullptr);
     CHORUS_RETURN_IF_ERROR(cancellation.status());
-    if (link.clique == nullptr) return false;
+    if (!connected.ok()) {
+      ReportFallback(LibraryName::kNccl, connected.status());
+      return false;
+    }
   }
   link.last_call = ++nccl_calls_;
   CHORUS_RETURN_IF_ERROR(link.clique->Issue(calls, nullptr));

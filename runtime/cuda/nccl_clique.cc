@@ -11,7 +11,7 @@
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/cuda/backoff.h"
 #include "chorus/runtime/cuda/cuda_queue.h"
-#include "chorus/runtime/cuda/shared_library.h"
+#include "chorus/runtime/cuda/libraries.h"
 
 namespace chorus::cuda {
 namespace {
@@ -27,7 +27,7 @@ static_assert(sizeof(ncclUniqueId) == NcclClique::kIdBytes);
 
 struct Nccl {
   static absl::StatusOr<Nccl> Open() {
-    CHORUS_ASSIGN_OR_RETURN(SharedLibrary library, SharedLibrary::Open("libnccl.so.2"));
+    CHORUS_ASSIGN_OR_RETURN(SharedLibrary library, OpenLibrary(LibraryName::kNccl));
     Nccl nccl;
 #define CHORUS_BIND(name) library.Bind("nccl" #name, nccl.name);
     CHORUS_NCCL_FUNCTIONS(CHORUS_BIND)

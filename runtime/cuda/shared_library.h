@@ -2,7 +2,9 @@
 
 #include <absl/status/statusor.h>
 
+#include <optional>
 #include <string>
+#include <utility>
 
 namespace chorus::cuda {
 
@@ -10,21 +12,27 @@ namespace chorus::cuda {
 /// and exit handlers.
 class SharedLibrary {
  public:
-  /// Unavailable, with the loader's reason, if it cannot be opened.
-  static absl::StatusOr<SharedLibrary> Open(const std::string& soname);
+  /// `name` is a path, or a soname for the loader to find. Unavailable, with the loader's reason,
+  /// if it cannot be opened.
+  static absl::StatusOr<SharedLibrary> Open(const std::string& name);
+  /// The copy of `soname` that the process has loaded from anywhere, if it has one.
+  static std::optional<SharedLibrary> Loaded(const std::string& soname);
 
-  /// Sets `function` to the symbol `name`. One that is missing shows in status().
+  /// Sets `function` to the symbol `name` of the library, or of one that it links. A symbol that
+  /// is missing shows in status().
   template <class Function>
   void Bind(const char* name, Function*& function) {
     function = reinterpret_cast<Function*>(Find(name));
   }
   const absl::Status& status() const { return status_; }
+  /// The file that was loaded.
+  std::string path() const;
 
  private:
-  SharedLibrary(std::string soname, void* handle) : soname_(std::move(soname)), handle_(handle) {}
+  SharedLibrary(std::string name, void* handle) : name_(std::move(name)), handle_(handle) {}
   void* Find(const char* name);
 
-  std::string soname_;
+  std::string name_;
   void* handle_;
   absl::Status status_;
 };

@@ -7,7 +7,7 @@ set(CHORUS_STAND_IN_DIR ${PROJECT_BINARY_DIR}/cuda-stand-in CACHE INTERNAL "")
 
 add_library(cuda_stand_in SHARED
   address_space.cc cublas.cc cudart.cc driver_devices.cc driver_kernels.cc driver_lookup.cc
-  driver_memory.cc driver_streams.cc machine.cc
+  driver_memory.cc driver_streams.cc machine.cc versions.cc
   ptx/data_movement.cc ptx/decode.cc ptx/float_ops.cc ptx/integer_ops.cc ptx/interpreter.cc
   ptx/kernel_parser.cc ptx/parser.cc ptx/tokens.cc)
 set(aliases libcublas.so.${CHORUS_CUDA_MAJOR} libcudart.so.${CHORUS_CUDA_MAJOR})
@@ -21,6 +21,7 @@ if(CHORUS_NCCL_INCLUDE)
   target_sources(cuda_stand_in PRIVATE mailboxes.cc nccl.cc nccl_operation.cc)
   list(APPEND aliases libnccl.so.2)
 endif()
+set_property(SOURCE versions.cc PROPERTY COMPILE_DEFINITIONS ${CHORUS_CUDA_DEFINITIONS})
 chorus_configure(cuda_stand_in)
 target_compile_options(cuda_stand_in PRIVATE -O1)
 chorus_source_options("-O2;-fopenmp-simd;-frounding-math;-ffp-contract=off"

@@ -220,6 +220,8 @@ TEST_CASE("bench, devices and --version report") {
   CHECK_THAT(sum->dump(), Contains("f32[") && Contains("HLO line"));
   for (const char* rate : {"gflops_per_second", "gigabytes_per_second"}) CHECK(sum->at(rate) > 0);
   CHECK(Json::parse(shell.Succeed("chorus devices --json")).at("host").at("devices").size() == 1);
+  CHECK_THAT(shell.Succeed("chorus devices"),
+             Contains("\ncuBLAS ") && Contains("\ncuDNN ") && Contains("\nNCCL "));
   CHECK_THAT(shell.Succeed("chorus --version; chorus-demo --version"),
              Contains("chorus 0.") && Contains("chorus-demo 0."));
 }

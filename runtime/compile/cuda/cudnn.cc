@@ -8,7 +8,7 @@
 #include "chorus/runtime/compile/cuda/library.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/cuda/cuda_executor.h"
-#include "chorus/runtime/cuda/shared_library.h"
+#include "chorus/runtime/cuda/libraries.h"
 
 namespace chorus::compile {
 namespace {
@@ -37,8 +37,7 @@ constexpr int kMaxAlgorithms = 16;
 
 struct Api {
   static absl::StatusOr<Api> Open() {
-    CHORUS_ASSIGN_OR_RETURN(auto library,
-                            cuda::SharedLibrary::Open(Cat("libcudnn.so.", CUDNN_MAJOR)));
+    CHORUS_ASSIGN_OR_RETURN(auto library, cuda::OpenLibrary(cuda::LibraryName::kCudnn));
     Api api;
 #define CHORUS_BIND(name) library.Bind("cudnn" #name, api.name);
     CHORUS_CUDNN_FUNCTIONS(CHORUS_BIND)
@@ -253,14 +252,19 @@ class Cudnn final : public Library {
     return std::ranges::find(convolutions_, plain, &Convolution::plain) - convolutions_.begin();
   }
 
+  static bool Succeeded(const absl::Status& status) {
+    if (!status.ok()) cuda::ReportFallback(cuda::LibraryName::kCudnn, status);
+    return status.ok();
+  }
+
   bool Accept(const PlainConvolution& plain) {
     const double work = static_cast<double>(Product(plain.y)) * Product(plain.w) / plain.w[0];
     if (work < kSmallestConvolution) return false;
-    if (!usable_.has_value()) usable_ = Start().ok();
+    if (!usable_.has_value()) usable_ = Succeeded(Start());
     if (!*usable_) return false;
     if (NumberOf(plain) == std::ssize(convolutions_)) {
       Convolution& added = convolutions_.emplace_back(api_, plain);
-      gpus_[0]->context()->Run([&] { return added.Prepare(handles_[0]); }).IgnoreError();
+      return Succeeded(gpus_[0]->context()->Run([&] { return added.Prepare(handles_[0]); }));
     }
     return convolutions_[NumberOf(plain)].prepared();
   }

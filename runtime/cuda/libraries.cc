@@ -1,0 +1,117 @@
+#include "chorus/runtime/cuda/libraries.h"
+
+#include <cuda.h>
+#include <library_types.h>
+#ifdef CHORUS_HAS_CUDNN
+#include <cudnn_version.h>
+#endif
+
+#include <array>
+#include <atomic>
+#include <cstdio>
+#include <functional>
+#include <vector>
+
+#include "chorus/runtime/core/status.h"
+#include "chorus/runtime/cuda/library_search.h"
+
+namespace chorus::cuda {
+namespace {
+
+absl::StatusOr<SharedLibrary> OpenCublas() {
+  // The calls that Chorus makes are the same in versions 12 and 13, so a machine may have either.
+  constexpr int kBuiltWith = CUDA_VERSION / 1000;
+  std::vector<LibraryFiles> versions;
+  for (const int major : {kBuiltWith, kBuiltWith == 12 ? 13 : 12})
+    versions.push_back({Cat("libcublas.so.", major), {Cat("libcublasLt.so.", major)}});
+  return SearchForLibrary(versions);
+}
+
+absl::StatusOr<SharedLibrary> OpenCudnn() {
+#ifdef CHORUS_HAS_CUDNN
+  // cuDNN's engines open cuBLASLt by name, which finds it anywhere once it has been loaded.
+  OpenCublas().IgnoreError();
+  LibraryFiles files = {Cat("libcudnn.so.", CUDNN_MAJOR)};
+  for (const char* part :
+       {"graph", "ops", "cnn", "heuristic", "engines_precompiled", "engines_runtime_compiled"}) {
+    files.companions.push_back(Cat("libcudnn_", part, ".so.", CUDNN_MAJOR));
+  }
+  return SearchForLibrary({&files, 1});
+#else
+  return Unavailable("Chorus was built without cudnn.h");
+#endif
+}
+
+absl::StatusOr<SharedLibrary> OpenNccl() {
+#ifdef CHORUS_HAS_NCCL
+  const LibraryFiles files = {"libnccl.so.2"};
+  return SearchForLibrary({&files, 1});
+#else
+  return Unavailable("Chorus was built without nccl.h");
+#endif
+}
+
+absl::StatusOr<std::string> VersionByProperties(SharedLibrary& library, const char* function) {
+  int (*get)(libraryPropertyType, int*) = nullptr;
+  library.Bind(function, get);
+  CHORUS_RETURN_IF_ERROR(library.status());
+  int major = 0, minor = 0, patch = 0;
+  if (get(MAJOR_VERSION, &major) != 0 || get(MINOR_VERSION, &minor) != 0 ||
+      get(PATCH_LEVEL, &patch) != 0) {
+    return Unavailable(library.path(), " gives no version");
+  }
+  return Cat(major, ".", minor, ".", patch);
+}
+
+absl::StatusOr<std::string> NcclVersion(SharedLibrary& library) {
+  int (*get)(int*) = nullptr;
+  library.Bind("ncclGetVersion", get);
+  CHORUS_RETURN_IF_ERROR(library.status());
+  int code = 0;
+  if (get(&code) != 0) return Unavailable(library.path(), " gives no version");
+  // The minor version had one digit up to 2.8.
+  const int unit = code < 10000 ? 1000 : 10000;
+  return Cat(code / unit, ".", code % unit / 100, ".", code % 100);
+}
+
+// True for one caller with each text. A slot changes once, from 0 to a text's hash, and all callers
+// try the slots in the same order. When they are full, nothing more is reported.
+bool IsNews(const std::string& text) {
+  static std::array<std::atomic<size_t>, 256> reported = {};
+  const size_t hash = std::hash<std::string>()(text) | 1;
+  for (std::atomic<size_t>& slot : reported) {
+    size_t held = 0;
+    if (slot.compare_exchange_strong(held, hash)) return true;
+    if (held == hash) break;
+  }
+  return false;
+}
+
+}  // namespace
+
+absl::StatusOr<SharedLibrary> OpenLibrary(LibraryName library) {
+  return library == LibraryName::kCublas  ? OpenCublas()
+         : library == LibraryName::kCudnn ? OpenCudnn()
+                                          : OpenNccl();
+}
+
+absl::StatusOr<LibraryVersion> DescribeLibrary(LibraryName library) {
+  CHORUS_ASSIGN_OR_RETURN(SharedLibrary opened, OpenLibrary(library));
+  CHORUS_ASSIGN_OR_RETURN(
+      const std::string version,
+      library == LibraryName::kCublas  ? VersionByProperties(opened, "cublasGetProperty")
+      : library == LibraryName::kCudnn ? VersionByProperties(opened, "cudnnGetProperty")
+                                       : NcclVersion(opened));
+  return LibraryVersion{version, opened.path()};
+}
+
+void ReportFallback(LibraryName library, const absl::Status& cause) {
+  const char* const instead =
+      library == LibraryName::kCublas  ? "matrix products get slower, generated kernels"
+      : library == LibraryName::kCudnn ? "convolutions get slower, generated kernels"
+                                       : "collectives use slower copies";
+  const std::string warning = Cat(instead, " instead of ", Name(library), ": ", cause.message());
+  if (IsNews(warning)) std::fprintf(stderr, "chorus: warning: %s\n", warning.c_str());
+}
+
+}  // namespace chorus::cuda
