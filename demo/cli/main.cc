@@ -83,7 +83,11 @@ void AddBench(CLI::App& app, Action& action) {
 void AddPlan(CLI::App& app, Action& action) {
   auto [command, flags] = AddCommand(app, "plan", "Show a program's memory plan", RunPlan, action);
   AddModule(command, flags.module);
-  command.add_flag("--keep-schedule", flags.keep_schedule, "Take the fusions and order as written");
+  CLI::Option* platform =
+      command.add_option("--platform", flags.platform, "Plan for host or cuda; needs no device")
+          ->check(CLI::IsMember({"host", "cuda"}));
+  command.add_flag("--keep-schedule", flags.keep_schedule, "Take the fusions and order as written")
+      ->excludes(platform);
   command.add_option("--svg", flags.svg, "Draw offset against time")->type_name("FILE.svg");
   AddJson(command, flags.json);
 }

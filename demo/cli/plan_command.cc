@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
-#include "chorus/runtime/compile/host_plan.h"
+#include "chorus/runtime/compile/planning.h"
 #include "chorus/runtime/core/file.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/hlo/parser.h"
@@ -12,8 +12,26 @@
 namespace chorus::cli {
 namespace {
 
+nlohmann::ordered_json Counts(const std::optional<compile::CudaWork>& work) {
+  if (!work) return nlohmann::ordered_json::object();
+  return {{"launches", work->launches},
+          {"library_calls", work->library_calls},
+          {"kernel_bytes", work->kernel_bytes},
+          {"generated_product_flops", work->generated_product_flops},
+          {"copied_bytes", work->copied_bytes}};
+}
+
+std::string Describe(const std::optional<compile::CudaWork>& work) {
+  if (!work) return "";
+  return Cat("\nOne execution on a GPU:\n  ", work->launches,
+             " launches of generated kernels, which read and write ", work->kernel_bytes,
+             " bytes\n  ", work->library_calls, " calls of cuBLAS and cuDNN\n  ",
+             work->generated_product_flops, " operations in products that no library runs\n  ",
+             work->copied_bytes, " bytes copied\n");
+}
+
 // The temporary blocks of all kinds of memory are shown end to end.
-std::string ToJson(const plan::Plan& plan) {
+std::string ToJson(const plan::Plan& plan, const std::optional<compile::CudaWork>& work) {
   std::array<int64_t, kMemoryKinds> bases = {};
   for (int color = 1; color < kMemoryKinds; ++color) {
     bases[color] = bases[color - 1] + plan.allocations()[color - 1].size;
@@ -31,13 +49,15 @@ std::string ToJson(const plan::Plan& plan) {
   nlohmann::ordered_json object = {{"temp_bytes", statistics.temp_bytes},
                                    {"lower_bound_bytes", statistics.lower_bound_bytes},
                                    {"total_bytes", statistics.total_bytes}};
+  object.update(Counts(work));
   object["temp_buffers"] = std::move(buffers);
   return object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
 
-absl::Status Show(const plan::Plan& plan, const PlanFlags& flags) {
+absl::Status Show(const plan::Plan& plan, const PlanFlags& flags,
+                  const std::optional<compile::CudaWork>& work = {}) {
   if (!flags.svg.empty()) CHORUS_RETURN_IF_ERROR(WriteFile(flags.svg, {plan::DrawSvg(plan)}));
-  const std::string text = flags.json ? ToJson(plan) : plan::Report(plan);
+  const std::string text = flags.json ? ToJson(plan, work) : plan::Report(plan) + Describe(work);
   if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
     return DataLoss("cannot write to standard output");
   }
@@ -51,6 +71,11 @@ absl::Status RunPlan(const PlanFlags& flags) {
   const absl::StatusOr<std::unique_ptr<hlo::Module>> module = hlo::Parse(text);
   CHORUS_RETURN_IF_ERROR(WithContext(module.status(), flags.module));
 
+  if (flags.platform == "cuda") {
+    const absl::StatusOr<compile::PlannedModule> compiled = compile::PlanForCuda(text);
+    CHORUS_RETURN_IF_ERROR(WithContext(compiled.status(), flags.module));
+    return Show(compiled->plan, flags, compiled->cuda_work);
+  }
   if (!flags.keep_schedule) {
     const absl::StatusOr<compile::PlannedModule> compiled = compile::PlanForHost(text);
     if (compiled.ok()) return Show(compiled->plan, flags);

@@ -8,6 +8,7 @@ namespace chorus::cli {
 
 struct PlanFlags {
   std::string module;
+  std::string platform = "host";
   /// Plan the fusions and the order as written, and not as the compiler would run them.
   bool keep_schedule = false;
   bool json = false;

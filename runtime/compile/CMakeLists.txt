@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 
 chorus_library(compile
   SOURCES computation_set.cc constants.cc dump.cc entry_names.cc hlo_compiler.cc kernel_cache.cc
-          memory_guard.cc parallel.cc pipeline.cc program.cc
+          memory_guard.cc parallel.cc pipeline.cc planning.cc program.cc
           host/axes.cc host/channels_last.cc host/choose_routine.cc host/contraction_analysis.cc
           host/contraction_steps.cc host/contractions.cc host/epilogues.cc host/exact_products.cc
           host/factorization_step.cc host/factorizer.cc host/gemm.cc host/gemm_callbacks.cc
@@ -19,15 +19,17 @@ chorus_library(compile
           passes/accuracy.cc passes/build.cc passes/check_attributes.cc passes/check_support.cc
           passes/combine_all_reduces.cc passes/custom_calls.cc passes/dynamic_shapes.cc
           passes/expand.cc passes/extract_replica_program.cc passes/flatten.cc passes/fusion.cc
-          passes/guarded_updates.cc passes/linear_algebra.cc passes/lower_collectives.cc
+          passes/guarded_updates.cc passes/linear_algebra.cc passes/loop_counter.cc
+          passes/lower_collectives.cc
           passes/mark_repeated_sums.cc passes/matrices.cc passes/optimize_loops.cc
           passes/patterns.cc passes/placement.cc passes/position_reducers.cc passes/random_bits.cc
           passes/rewrite_reducers.cc passes/rules.cc passes/sharding_text.cc passes/simplify.cc
-          passes/split_reductions.cc passes/text_attributes.cc passes/tree_reductions.cc
+          passes/split_reductions.cc passes/stack_updates.cc passes/text_attributes.cc
+          passes/tree_reductions.cc
           passes/widen_scatter_sums.cc passes/windows.cc
           steps/collective_steps.cc steps/control_steps.cc steps/data_steps.cc steps/step.cc
           steps/step_work.cc
-  HEADERS hlo_compiler.h host_plan.h
+  HEADERS hlo_compiler.h planning.h
   PUBLIC chorus::device
   PRIVATE chorus::hlo chorus::host chorus::plan ${LLVM_LIBRARY_DIR}/libLLVM.so
           $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

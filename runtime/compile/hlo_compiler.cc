@@ -14,14 +14,15 @@ namespace compile {
 namespace {
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const CompileTarget& target,
-                                                     const KernelCache& cache) {
+                                                     const KernelCache& cache,
+                                                     [[maybe_unused]] bool allow_tf32) {
   const ExecutorInfo& info = target.executors[0]->info();
   if (info.platform == "host")
     return MakeHostBackend({.threads = info.threads,
                             .devices = static_cast<int>(target.executors.size()),
                             .cache = cache});
 #ifdef CHORUS_HAS_CUDA
-  if (info.platform == "cuda") return MakeCudaBackend(target, cache);
+  if (info.platform == "cuda") return MakeCudaBackend(target, cache, allow_tf32);
 #endif
   return Unimplemented("this build cannot compile for the platform \"", info.platform, "\"");
 }
@@ -63,8 +64,9 @@ class HloCompiler final : public Compiler {
     if (replica_count == 0)
       replica_count = ChooseReplicaCount(*program.module, target.replica_count);
     CHORUS_RETURN_IF_ERROR(CheckSupport(*program.module, target.kernels, program.refusals));
-    CHORUS_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
-                            MakeBackend(target, target.use_cache ? cache_ : KernelCache()));
+    CHORUS_ASSIGN_OR_RETURN(
+        std::unique_ptr<Backend> backend,
+        MakeBackend(target, target.use_cache ? cache_ : KernelCache(), options_.allow_tf32));
     CHORUS_ASSIGN_OR_RETURN(const plan::Plan plan,
                             OptimizeAndPlan(*program.module, *backend, replica_count, options_,
                                             target.cancellation, target.observer));

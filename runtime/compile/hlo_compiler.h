@@ -17,6 +17,9 @@ struct HloCompilerOptions {
   bool poison_dead_buffers = false;
   /// For debugging: if false, values share memory only where they must.
   bool reuse_buffers = true;
+  /// Lets a GPU round the operands of f32 products and convolutions to TF32 where the program
+  /// states no precision, as JAX does by default.
+  bool allow_tf32 = false;
 };
 
 /// The compiler of HLO text, for every platform that Chorus was built with.

@@ -6,8 +6,8 @@
 #include "chorus/runtime/compile/backend.h"
 #include "chorus/runtime/compile/dump.h"
 #include "chorus/runtime/compile/entry_names.h"
-#include "chorus/runtime/compile/host/host_backend.h"
 #include "chorus/runtime/compile/passes/dynamic_shapes.h"
+#include "chorus/runtime/compile/passes/loop_counter.h"
 #include "chorus/runtime/compile/passes/passes.h"
 #include "chorus/runtime/compile/passes/patterns.h"
 #include "chorus/runtime/compile/passes/placement.h"
@@ -16,7 +16,6 @@
 #include "chorus/runtime/hlo/parser.h"
 #include "chorus/runtime/hlo/printer.h"
 #include "chorus/runtime/hlo/verifier.h"
-#include "chorus/runtime/host/machine.h"
 
 namespace chorus::compile {
 namespace {
@@ -104,17 +103,6 @@ absl::StatusOr<plan::Plan> OptimizeAndPlan(hlo::Module& module, Backend& backend
   if (Dumping()) Dump("planned.hlo", hlo::Print(module));
   if (options.poison_dead_buffers) CHORUS_RETURN_IF_ERROR(plan::VerifyPlan(plan, planning));
   return plan;
-}
-
-absl::StatusOr<PlannedModule> PlanForHost(std::string_view text) {
-  CHORUS_ASSIGN_OR_RETURN(ReplicaProgram program, ReadProgram(text));
-  int replica_count = program.signature.replica_count;
-  if (replica_count == 0) replica_count = ChooseReplicaCount(*program.module, 1);
-  const std::unique_ptr<Backend> backend =
-      MakeHostBackend({.threads = std::max(1, UsableCores() / std::max(replica_count, 1))});
-  CHORUS_ASSIGN_OR_RETURN(plan::Plan plan, OptimizeAndPlan(*program.module, *backend, replica_count,
-                                                           {}, nullptr, nullptr));
-  return PlannedModule{std::move(program.module), std::move(plan)};
 }
 
 }  // namespace chorus::compile

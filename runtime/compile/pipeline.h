@@ -8,7 +8,6 @@
 #include <string_view>
 
 #include "chorus/runtime/compile/hlo_compiler.h"
-#include "chorus/runtime/compile/host_plan.h"
 #include "chorus/runtime/compile/passes/refusals.h"
 #include "chorus/runtime/device/compiler.h"
 #include "chorus/runtime/plan/plan.h"

@@ -5,6 +5,7 @@
 
 #include "chorus/runtime/compile/constants.h"
 #include "chorus/runtime/compile/denormals.h"
+#include "chorus/runtime/compile/passes/loop_counter.h"
 #include "chorus/runtime/compile/passes/patterns.h"
 #include "chorus/runtime/compile/phase.h"
 #include "chorus/runtime/compile/steps/step_work.h"

@@ -1,6 +1,11 @@
-// cuBLAS: the one matrix product that Chorus calls.
+// cuBLAS: the two batched matrix products that Chorus calls.
 
 #include <cublas_v2.h>
+
+#include <array>
+#include <bit>
+#include <functional>
+#include <vector>
 
 #include "tests/cuda_stand_in/elements.h"
 
@@ -20,7 +25,9 @@ cublasStatus_t BlasCall(const char* name, unsigned traits, absl::FunctionRef<voi
 }
 
 ptx::Type TypeOf(cudaDataType type) {
-  const char* name = type == CUDA_R_16F    ? "f16"
+  const char* name = type == CUDA_R_8I     ? "s8"
+                     : type == CUDA_R_32I  ? "s32"
+                     : type == CUDA_R_16F  ? "f16"
                      : type == CUDA_R_16BF ? "bf16"
                      : type == CUDA_R_32F  ? "f32"
                      : type == CUDA_R_64F  ? "f64"
@@ -29,42 +36,78 @@ ptx::Type TypeOf(cudaDataType type) {
   return ptx::ParseType(name);
 }
 
-/// A batch of column-major matrices, each of `rows` by `columns` once `transposed` is undone.
-struct Matrices {
-  void Check() const {
-    Require(leading >= (transposed ? columns : rows), "a leading dimension is too small");
+/// Column-major matrices, each of `rows` by `columns` once `transposed` is undone.
+struct Layout {
+  size_t Offset(int64_t row, int64_t column) const {
+    return transposed ? row * leading + column : column * leading + row;
   }
-  size_t Offset(int64_t matrix, int64_t row, int64_t column) const {
-    return matrix * stride + (transposed ? row * leading + column : column * leading + row);
+  Elements At(int device, const void* address) const {
+    return {device, address, Offset(rows - 1, columns - 1) + 1, TypeOf(type)};
   }
-  Elements On(int device, int64_t count) const {
-    return {device, address, Offset(count - 1, rows - 1, columns - 1) + 1, type};
+  int64_t width() const { return TypeOf(type).bits / 8; }
+
+  cudaDataType type;
+  int64_t rows, columns, leading;
+  bool transposed = false;
+};
+
+double RoundedToTf32(double value) {
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(static_cast<float>(value)) + 0x1000) &
+                              ~0x1FFFU);
+}
+
+struct Product {
+  void Check(const void* alpha, const void* beta, int64_t count) const {
+    Require(c.rows > 0 && c.columns > 0 && a.columns > 0 && count > 0, "an empty product");
+    for (const Layout& layout : {a, b, c}) {
+      Require(layout.leading >= (layout.transposed ? layout.columns : layout.rows),
+              "a leading dimension is too small");
+    }
+    Require(a.type == b.type && HasTypes(), "cuBLAS lacks this combination of types");
+    if (a.type != CUDA_R_8I) return RequireOneAndZero(alpha, beta, a.type == CUDA_R_64F);
+    Require(*static_cast<const int32_t*>(alpha) == 1 && *static_cast<const int32_t*>(beta) == 0,
+            "the stand-in takes only alpha = 1 and beta = 0");
+    Require(a.transposed && !b.transposed &&
+                (a.leading | b.leading | c.leading | c.rows | a.columns) % 4 == 0,
+            "tensor cores multiply bytes only along rows of whole words");
   }
+
+  bool HasTypes() const {
+    switch (compute) {
+      case CUBLAS_COMPUTE_32I:
+        return a.type == CUDA_R_8I && c.type == CUDA_R_32I;
+      case CUBLAS_COMPUTE_64F:
+        return a.type == CUDA_R_64F && c.type == CUDA_R_64F;
+      case CUBLAS_COMPUTE_32F_FAST_TF32:
+        return a.type == CUDA_R_32F && c.type == CUDA_R_32F;
+      default:
+        return compute == CUBLAS_COMPUTE_32F && TypeOf(a.type).is_float() && a.type != CUDA_R_64F &&
+               (c.type == a.type || c.type == CUDA_R_32F);
+    }
+  }
+
   /// One matrix, a row at a time.
-  std::vector<double> Rows(const Elements& elements, int64_t matrix) const {
+  std::vector<double> Rows(const Layout& layout, const Elements& elements) const {
     std::vector<double> values;
-    values.reserve(rows * columns);
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t column = 0; column < columns; ++column) {
-        values.push_back(elements.Get(Offset(matrix, row, column)));
+    values.reserve(layout.rows * layout.columns);
+    for (int64_t row = 0; row < layout.rows; ++row) {
+      for (int64_t column = 0; column < layout.columns; ++column) {
+        const size_t offset = layout.Offset(row, column);
+        values.push_back(compute == CUBLAS_COMPUTE_32I ? static_cast<int8_t>(elements.Bits(offset))
+                         : compute == CUBLAS_COMPUTE_32F_FAST_TF32
+                             ? RoundedToTf32(elements.Get(offset))
+                             : elements.Get(offset));
       }
     }
     return values;
   }
 
-  const void* address;
-  ptx::Type type;
-  int64_t rows, columns, leading, stride;
-  bool transposed = false;
-};
-
-void Multiply(int device, const Matrices& a, const Matrices& b, const Matrices& c, int64_t count) {
-  const Elements left = a.On(device, count), right = b.On(device, count);
-  Elements product = c.On(device, count);
-  product.RequireApartFrom(left);
-  product.RequireApartFrom(right);
-  for (int64_t matrix = 0; matrix < count; ++matrix) {
-    const std::vector<double> x = a.Rows(left, matrix), y = b.Rows(right, matrix);
+  void Multiply(int device, const std::array<const void*, 3>& addresses) const {
+    const Elements left = a.At(device, addresses[0]), right = b.At(device, addresses[1]);
+    Elements product = c.At(device, addresses[2]);
+    product.RequireApartFrom(left);
+    product.RequireApartFrom(right);
+    const std::vector<double> x = Rows(a, left), y = Rows(b, right);
     for (int64_t i = 0; i < c.rows; ++i) {
       std::vector<double> sums(c.columns);
       for (int64_t k = 0; k < a.columns; ++k) {
@@ -73,9 +116,32 @@ void Multiply(int device, const Matrices& a, const Matrices& b, const Matrices& 
 #pragma omp simd
         for (int64_t j = 0; j < c.columns; ++j) sums[j] += factor * row[j];
       }
-      for (int64_t j = 0; j < c.columns; ++j) product.Set(c.Offset(matrix, i, j), sums[j]);
+      for (int64_t j = 0; j < c.columns; ++j) {
+        compute == CUBLAS_COMPUTE_32I
+            ? product.SetBits(c.Offset(i, j), static_cast<int64_t>(sums[j]))
+            : product.Set(c.Offset(i, j), sums[j]);
+      }
     }
   }
+
+  Layout a, b, c;
+  cublasComputeType_t compute;
+};
+
+/// Where one matrix of a, b or c is, when the product runs.
+using Locate = std::function<const void*(int device, int array, int64_t matrix)>;
+
+void Submit(cublasHandle_t handle, const Product& product, int64_t count, const Locate& locate) {
+  const Handle& state = Get<Handle>(handle);
+  Require(state.workspace != nullptr, "there is no workspace, or setting the stream dropped it");
+  Enqueue(Get<Stream>(state.stream),
+          {"cuBLAS", [=, device = state.device->ordinal, workspace = state.workspace,
+                      bytes = state.workspace_bytes] {
+             Scribble(device, workspace, bytes);
+             for (int64_t i = 0; i < count; ++i)
+               product.Multiply(device,
+                                {locate(device, 0, i), locate(device, 1, i), locate(device, 2, i)});
+           }});
 }
 
 }  // namespace
@@ -125,26 +191,41 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
     const void* beta, void* c, cudaDataType c_type, int64_t c_leading, long long c_stride,
     int64_t count, cublasComputeType_t compute, cublasGemmAlgo_t) {
   return BlasCall("cublasGemmStridedBatchedEx", 0, [&] {
-    const Handle& state = Get<Handle>(handle);
-    Require(state.workspace != nullptr, "there is no workspace, or setting the stream dropped it");
-    Require(m > 0 && n > 0 && k > 0 && count > 0, "an empty product");
-    const bool doubles = a_type == CUDA_R_64F;
-    Require(a_type == b_type && (c_type == a_type || (c_type == CUDA_R_32F && !doubles)) &&
-                compute == (doubles ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F),
-            "cuBLAS lacks this combination of types");
-    RequireOneAndZero(alpha, beta, doubles);
-    const Matrices left = {
-        a, TypeOf(a_type), m, k, a_leading, a_stride, a_operation != CUBLAS_OP_N};
-    const Matrices right = {
-        b, TypeOf(b_type), k, n, b_leading, b_stride, b_operation != CUBLAS_OP_N};
-    const Matrices product = {c, TypeOf(c_type), m, n, c_leading, c_stride};
-    for (const Matrices& matrices : {left, right, product}) matrices.Check();
-    Enqueue(Get<Stream>(state.stream),
-            {"cuBLAS", [=, device = state.device->ordinal, workspace = state.workspace,
-                        bytes = state.workspace_bytes] {
-               Scribble(device, workspace, bytes);
-               Multiply(device, left, right, product, count);
-             }});
+    const Product product = {{a_type, m, k, a_leading, a_operation != CUBLAS_OP_N},
+                             {b_type, k, n, b_leading, b_operation != CUBLAS_OP_N},
+                             {c_type, m, n, c_leading},
+                             compute};
+    product.Check(alpha, beta, count);
+    const std::array<const void*, 3> firsts = {a, b, c};
+    const std::array strides = {a_stride * product.a.width(), b_stride * product.b.width(),
+                                c_stride * product.c.width()};
+    Submit(handle, product, count, [=](int, int array, int64_t matrix) {
+      return static_cast<const std::byte*>(firsts[array]) + matrix * strides[array];
+    });
+  });
+}
+
+cublasStatus_t cublasGemmBatchedEx_64(cublasHandle_t handle, cublasOperation_t a_operation,
+                                      cublasOperation_t b_operation, int64_t m, int64_t n,
+                                      int64_t k, const void* alpha, const void* const a[],
+                                      cudaDataType a_type, int64_t a_leading, const void* const b[],
+                                      cudaDataType b_type, int64_t b_leading, const void* beta,
+                                      void* const c[], cudaDataType c_type, int64_t c_leading,
+                                      int64_t count, cublasComputeType_t compute,
+                                      cublasGemmAlgo_t) {
+  return BlasCall("cublasGemmBatchedEx", 0, [&] {
+    const Product product = {{a_type, m, k, a_leading, a_operation != CUBLAS_OP_N},
+                             {b_type, k, n, b_leading, b_operation != CUBLAS_OP_N},
+                             {c_type, m, n, c_leading},
+                             compute};
+    product.Check(alpha, beta, count);
+    const std::array<const void*, 3> tables = {a, b, c};
+    Submit(handle, product, count, [=](int device, int array, int64_t matrix) {
+      const uint64_t address =
+          Elements(device, tables[array], count, ptx::ParseType("u64")).Bits(matrix);
+      Require(address % 16 == 0, "cuBLAS may take the addresses in a table to be aligned");
+      return reinterpret_cast<const void*>(address);
+    });
   });
 }
 

@@ -1,12 +1,15 @@
 #include "chorus/runtime/compile/cuda/cuda_backend.h"
 
 #include <algorithm>
+#include <optional>
 
+#include "chorus/runtime/compile/cuda/count_work.h"
+#include "chorus/runtime/compile/cuda/cublas.h"
+#include "chorus/runtime/compile/cuda/fewer_launches.h"
 #include "chorus/runtime/compile/cuda/graph_step.h"
 #include "chorus/runtime/compile/cuda/kernels.h"
-#include "chorus/runtime/compile/cuda/library.h"
-#include "chorus/runtime/compile/index/access.h"
-#include "chorus/runtime/compile/passes/build.h"
+#include "chorus/runtime/compile/cuda/lowerings.h"
+#include "chorus/runtime/compile/passes/passes.h"
 #include "chorus/runtime/compile/passes/patterns.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/cuda/cuda_executor.h"
@@ -15,71 +18,6 @@ namespace chorus::compile {
 namespace {
 
 using hlo::Instruction;
-using enum hlo::Opcode;
-
-constexpr size_t kMaxConcatenated = 128;
-
-/// How an instruction becomes kernels.
-struct Scheme {
-  void (*write)(KernelWriter&) = nullptr;
-  int64_t (*scratch_bytes)(const Instruction&) = nullptr;
-};
-
-Scheme SchemeOf(const Instruction& instruction) {
-  if (instruction.opcode() == kSort) return {WriteSort, SortScratchBytes};
-  if (instruction.opcode() != kFusion) return {};
-  if (instruction.attributes().fusion_kind == hlo::FusionKind::kCustom) return {WriteRepair};
-  const Instruction& root = *instruction.callee()->root();
-  if (!IsStoredInPieces(root)) {
-    return IsCooperativeFold(instruction) ? Scheme{WriteCooperativeFold, FoldScratchBytes}
-                                          : Scheme{WriteLoop};
-  }
-  switch (root.opcode()) {
-    case kScatter:
-      return {WriteScatter, ScatterScratchBytes};
-    case kDynamicUpdateSlice:
-      return {WriteUpdateInPlace};
-    case kConcatenate:
-      return {WriteConcatenation};
-    default:
-      return {WriteScan};
-  }
-}
-
-Op TopKAsSort(Op top) {
-  const Op input = top->operand(0);
-  const int64_t dim = input->shape().rank() - 1;
-  const Op positions = Iota(*top->parent(), input->shape().WithType(ElementType::kS32), dim);
-  const ElementType type = input->shape().type();
-  hlo::Computation& order = *top->parent()->parent()->AddComputation("top_k_order");
-  for (const ElementType each : {type, type, ElementType::kS32, ElementType::kS32}) {
-    order.AddParameter(Shape(each));
-  }
-  order.set_root(Compare(top->attributes().largest ? hlo::Direction::kGt : hlo::Direction::kLt,
-                         order.parameter(0), order.parameter(1)));
-  if (IsFloat(type))
-    order.root()->mutable_attributes().compare_type = hlo::CompareType::kTotalOrder;
-  const Op sorted =
-      top->parent()->Add(kSort, Shape::Tuple({input->shape(), positions->shape()}),
-                         {input, positions}, {.dimensions = {dim}, .is_stable = true}, {&order});
-  sorted->set_name(top->name());
-  return MapLeaves(sorted,
-                   [&](Op leaf, int64_t) { return Slice(leaf, dim, 0, top->attributes().k); });
-}
-
-// A kernel's parameters are limited, and each operand adds a branch to it.
-Op ConcatenateInStages(Ops parts, int64_t dim) {
-  while (parts.size() > kMaxConcatenated) {
-    Ops joined;
-    for (auto first = parts.begin(); first != parts.end();) {
-      const auto end = first + std::min<size_t>(kMaxConcatenated, parts.end() - first);
-      joined.push_back(Concatenate({first, end}, dim));
-      first = end;
-    }
-    parts = std::move(joined);
-  }
-  return Concatenate(parts, dim);
-}
 
 Gpus GpusOf(const CompileTarget& target) {
   Gpus gpus;
@@ -87,13 +25,23 @@ Gpus GpusOf(const CompileTarget& target) {
   return gpus;
 }
 
-class CudaBackend final : public Backend {
+int OldestArchitecture(const Gpus& gpus) {
+  int architecture = kPlannedArchitecture;
+  for (const auto& gpu : gpus)
+    architecture = std::min(architecture, gpu->properties().architecture);
+  return architecture;
+}
+
+class GpuBackend final : public CudaBackend {
  public:
-  CudaBackend(const CompileTarget& target, KernelCache cache)
-      : gpus_(GpusOf(target)), cache_(std::move(cache)), kernels_(gpus_) {
-    libraries_.push_back(MakeCublas(gpus_));
+  GpuBackend(const CompileTarget& target, KernelCache cache, bool allow_tf32)
+      : gpus_(GpusOf(target)),
+        architecture_(OldestArchitecture(gpus_)),
+        cache_(std::move(cache)),
+        kernels_(gpus_),
+        cublas_(gpus_, architecture_, allow_tf32) {
 #ifdef CHORUS_HAS_CUDNN
-    libraries_.push_back(MakeCudnn(gpus_));
+    cudnn_ = MakeCudnn(gpus_);
 #endif
   }
 
@@ -103,33 +51,35 @@ class CudaBackend final : public Backend {
   absl::Status Lower(hlo::Module& module) override {
     for (hlo::Computation* computation : GlobalComputations(module)) {
       for (const Op instruction : computation->PostOrder()) {
-        if (instruction->opcode() == kTopK) {
-          Replace(instruction, TopKAsSort(instruction));
-        } else if (instruction->opcode() == kConcatenate &&
-                   instruction->operands().size() > kMaxConcatenated) {
-          Replace(instruction,
-                  ConcatenateInStages(instruction->operands(), instruction->dimensions()[0]));
-        }
-        for (const auto& library : libraries_) {
-          if (!instruction->removed()) library->Lower(*instruction);
-        }
+        if (!instruction->removed()) LowerForKernels(instruction);
+        if (!instruction->removed()) cublas_.Lower(*instruction);
+        if (!instruction->removed() && cudnn_ != nullptr) cudnn_->Lower(*instruction);
       }
+      // Several products may have asked for the same conversion.
+      MergeEqualInstructions(*computation);
     }
     return absl::OkStatus();
   }
 
+  // What the host does by nesting reductions, MergeKernels does here.
   FusionOptions fusion_options() const override {
     return {.nest_reductions = false,
             .side_outputs = false,
             .stage_rows = false,
-            .is_library_call = [this](const Instruction& i) { return LibraryFor(i) != nullptr; }};
+            .repeat_widenings = true};
   }
 
-  // Only in a plain loop does no thread read what another one writes.
+  void Refine(hlo::Module& module) override {
+    for (hlo::Computation* computation : GlobalComputations(module)) {
+      MergeKernels(*computation);
+      BatchKernels(*computation);
+    }
+    module.RemoveUnusedComputations();
+  }
+
   bool MayShare(const Instruction& user, const hlo::LeafAlias& pair) override {
-    const Scheme scheme = SchemeOf(user);
-    return (scheme.write == nullptr || scheme.write == WriteLoop) &&
-           plan::MayShareByDefault(user, pair);
+    return SchemeOf(user).write == nullptr ? plan::MayShareByDefault(user, pair)
+                                           : KernelsMayShare(user, pair);
   }
 
   int64_t ScratchBytes(const Instruction& instruction) override {
@@ -143,12 +93,9 @@ class CudaBackend final : public Backend {
     allocations_ = plan.allocations().size();
     if (const Library* library = LibraryFor(instruction))
       return library->MakeStep(instruction, plan);
-    const Scheme scheme = SchemeOf(instruction);
-    if (scheme.write == nullptr) {
+    KernelWriter writer(instruction, plan, architecture_);
+    if (!Write(writer, plan))
       return Unimplemented(instruction.opcode_name(), " does not run on CUDA devices");
-    }
-    KernelWriter writer(instruction, plan);
-    scheme.write(writer);
     return kernels_.MakeStep(instruction.name(), writer.Take());
   }
 
@@ -161,25 +108,45 @@ class CudaBackend final : public Backend {
     return kernels_.Load(cache_, cancellation);
   }
 
+  CudaWork CountWork(const plan::Plan& plan) const override {
+    return TotalWork(*plan.module().entry(), [&](const Instruction& instruction) {
+      if (LibraryFor(instruction) != nullptr) return CudaWork{.library_calls = 1};
+      KernelWriter writer(instruction, plan, architecture_);
+      return Write(writer, plan) ? WorkOfKernels(writer) : CudaWork();
+    });
+  }
+
  private:
   const Library* LibraryFor(const Instruction& instruction) const {
-    for (const auto& library : libraries_) {
-      if (library->Claims(instruction)) return library.get();
+    if (cublas_.Claims(instruction)) return &cublas_;
+    return cudnn_ != nullptr && cudnn_->Claims(instruction) ? cudnn_.get() : nullptr;
+  }
+
+  /// False if no generated kernel does the writer's instruction.
+  bool Write(KernelWriter& writer, const plan::Plan& plan) const {
+    if (Cublas::IsAddressTable(writer.instruction())) {
+      cublas_.WriteAddressTable(writer, plan);
+      return true;
     }
-    return nullptr;
+    const auto write = SchemeOf(writer.instruction()).write;
+    if (write != nullptr) write(writer);
+    return write != nullptr;
   }
 
   const Gpus gpus_;
+  const int architecture_;
   const KernelCache cache_;
   KernelSet kernels_;
-  std::vector<std::unique_ptr<Library>> libraries_;
+  Cublas cublas_;
+  std::unique_ptr<Library> cudnn_;
   size_t allocations_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> MakeCudaBackend(const CompileTarget& target, KernelCache cache) {
-  return std::make_unique<CudaBackend>(target, std::move(cache));
+std::unique_ptr<CudaBackend> MakeCudaBackend(const CompileTarget& target, KernelCache cache,
+                                             bool allow_tf32) {
+  return std::make_unique<GpuBackend>(target, std::move(cache), allow_tf32);
 }
 
 }  // namespace chorus::compile

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <optional>
+#include <numeric>
 
 #include "chorus/runtime/compile/cuda/gpu_ir.h"
 #include "chorus/runtime/compile/cuda/kernels.h"
@@ -24,6 +24,8 @@ using enum hlo::Opcode;
 // A thread should have at least this many terms before more threads, or more blocks, share them.
 constexpr int64_t kTermsPerThread = 8;
 constexpr int64_t kTermsBeforeSplit = 32;
+// This many neighbours of a 16-bit type make one access.
+constexpr int64_t kWidestRun = 8;
 
 int64_t FloorPowerOfTwo(int64_t n) { return std::bit_floor<uint64_t>(std::max<int64_t>(n, 1)); }
 
@@ -36,6 +38,15 @@ Values Map(Values values, Function function) {
 Values InitialOf(const FoldAlgebra& algebra, Emitter& emitter, Builder& builder) {
   return algebra.Initial(builder,
                          [&](const Instruction& scalar) { return emitter.Evaluate(scalar, {}); });
+}
+
+/// Combines the partial results of several results at once, which follow each other.
+Values CombineEach(const FoldAlgebra& algebra, const Values& earlier, const Values& later) {
+  if (earlier.size() == algebra.arity()) return algebra.Combine(earlier, later);
+  Values both;
+  for (size_t i = 0; i < earlier.size(); ++i)
+    both.push_back(algebra.Combine({earlier[i]}, {later[i]})[0]);
+  return both;
 }
 
 /// `partial` with what step `inner` of the fold's loops adds to the result at `index`.
@@ -58,7 +69,9 @@ Values AccumulateStep(const Instruction& fold, const FoldAlgebra& algebra, Emitt
 
 /// How the terms of each result are shared. Every thread gets at least one.
 struct Teams {
+  /// In groups of `abreast` neighbours, which a thread takes together.
   int64_t results = 1;
+  int64_t abreast = 1;
   /// In steps of `width` neighbours.
   int64_t steps = 1;
   int64_t width = 1;
@@ -81,12 +94,19 @@ Teams AdjacentTeams(int64_t results, int64_t steps) {
 }
 
 Teams PlanTeams(const Instruction& fold) {
-  const int64_t results = Product(ResultDims(fold));
   const int64_t terms = Product(FoldSizes(fold));
-  Teams teams = {.results = results, .steps = terms, .adjacent = false};
+  Teams teams = {.results = Product(ResultDims(fold)), .steps = terms, .adjacent = false};
+  const int64_t& results = teams.results;
   if (terms < kTermsPerThread || results == 0) return teams;
-  if (FoldsNeighbours(fold)) {
-    const int64_t width = terms % 4 == 0 && terms >= 4 * kWarpSize ? 4 : 1;
+  const bool neighbours = FoldsNeighbours(fold);
+  if (!neighbours && fold.opcode() != kConvolution && fold.shape().is_array() &&
+      fold.shape().rank() > 0 && results >= kWidestRun * kWarpSize &&
+      results * terms >= kEnoughThreads) {
+    teams.abreast = std::gcd(fold.shape().dim(LastLongDim(fold.shape())), kWidestRun);
+    teams.results /= teams.abreast;
+  }
+  if (neighbours) {
+    const int64_t width = terms >= kWidestRun * kWarpSize ? std::gcd(terms, kWidestRun) : 1;
     teams = AdjacentTeams(results, terms / width);
     teams.width = width;
   } else if (results < kEnoughThreads) {
@@ -133,7 +153,8 @@ class TeamMember {
     const int64_t span = stride_ * teams_.size;
     int64_t distance = stride_;
     for (; distance < std::min<int64_t>(span, kWarpSize); distance *= 2) {
-      total = algebra.Combine(total, Map(total, [&](Value x) { return ShuffleXor(x, distance); }));
+      total =
+          CombineEach(algebra, total, Map(total, [&](Value x) { return ShuffleXor(x, distance); }));
     }
     Values shared;
     if (distance < span) {
@@ -149,7 +170,7 @@ class TeamMember {
         for (size_t i = 0; i < total.size(); ++i) {
           other.push_back(LoadWord(shared[i], thread_ + offset, total[i].type));
         }
-        total = algebra.Combine(total, other);
+        total = CombineEach(algebra, total, other);
       }
       write(total);
     });
@@ -173,11 +194,9 @@ class TeamMember {
       }
       return partial;
     };
-    const Value zero = builder_.Int(kInt64, 0);
-    if (!algebra.is_float_sum()) return builder_.Loop(builder_.scope(), zero, trips, neutral, add);
-    const SumLoop loop = {CeilDivide(teams_.steps, sharers), teams_.width};
-    return {loop.Emit(builder_.scope(), zero, trips, neutral[0],
-                      [&](Value trip, Value sum) { return add(trip, {sum})[0]; })};
+    return SumLoop{CeilDivide(teams_.steps, sharers), teams_.width}.Emit(
+        builder_.scope(), builder_.Int(kInt64, 0), trips, neutral, neutral, add,
+        [&](const Values& x, const Values& y) { return CombineEach(algebra, x, y); });
   }
 
   Builder& builder_;
@@ -189,7 +208,9 @@ class TeamMember {
   Affine result_;
 };
 
-int64_t PartialBytes(const Teams& teams) { return teams.results * teams.splits * kMaxWordBytes; }
+int64_t PartialBytes(const Teams& teams) {
+  return teams.results * teams.abreast * teams.splits * kMaxWordBytes;
+}
 
 }  // namespace
 
@@ -197,7 +218,7 @@ bool IsCooperativeFold(const Instruction& fusion) {
   const Instruction& hero = HeroOf(fusion);
   if (!MayReorder(hero)) return false;
   const Teams teams = PlanTeams(hero);
-  return teams.size * teams.splits > 1 && !IsSubByte(fusion.shape().type());
+  return teams.size * teams.splits * teams.abreast > 1 && !IsSubByte(fusion.shape().type());
 }
 
 int64_t FoldScratchBytes(const Instruction& fusion) {
@@ -212,6 +233,7 @@ void WriteCooperativeFold(KernelWriter& writer) {
   const Instruction& fold = HeroOf(writer.instruction());
   const FoldAlgebra algebra(fold);
   const Teams teams = PlanTeams(fold);
+  const int64_t results = teams.results * teams.abreast;
   const auto write_result = [&](const Parameters& p, Emitter& emitter, const Affine& result,
                                 const Values& partial) {
     const Values total = algebra.Combine(InitialOf(algebra, emitter, p.builder), partial);
@@ -219,40 +241,57 @@ void WriteCooperativeFold(KernelWriter& writer) {
     for (size_t i = 0; i < leaves.size(); ++i) {
       const ElementType type = leaves[i].type();
       emitter.addressing().StoreElement(
-          p.writes[i], Shape(type, {teams.results}), {{result}},
+          p.writes[i], Shape(type, {results}), {{result}},
           algebra.Narrow(total, &root == &fold ? i : root.tuple_index()));
     }
   };
   Slices partials;
   while (teams.splits > 1 && partials.size() < algebra.arity()) {
     partials.push_back(writer.TakeScratch(PartialBytes(teams)));
+    const int word_bytes = algebra.register_type(partials.size() - 1).bits == 64 ? 8 : 4;
+    writer.CountTraffic(2 * results * teams.splits * word_bytes);
   }
 
+  const auto first_kernel = [&](const Parameters& p) {
+    Emitter emitter(p.builder, p.reads);
+    Addressing& addressing = emitter.addressing();
+    TeamMember member(p.builder, addressing, teams);
+    const auto result = [&](int64_t k) { return member.result() * teams.abreast + k; };
+    const auto part = [&](const Values& all, int64_t k) {
+      return Values(all.begin() + k * algebra.arity(), all.begin() + (k + 1) * algebra.arity());
+    };
+    const auto for_each_result = [&](absl::FunctionRef<Values(int64_t k)> compute) {
+      Values all;
+      for (int64_t k = 0; k < teams.abreast; ++k) std::ranges::copy(compute(k), back_inserter(all));
+      return all;
+    };
+    const auto accumulate = [&](const Affine& position, const Values& partial) {
+      return for_each_result([&](int64_t k) {
+        AtomPool& atoms = addressing.atoms();
+        return AccumulateStep(fold, algebra, emitter,
+                              atoms.Delinearize(result(k), ResultDims(fold)),
+                              atoms.Delinearize(position, FoldSizes(fold)), part(partial, k));
+      });
+    };
+    const Values neutral = for_each_result(
+        [&](int64_t) { return algebra.Neutral(InitialOf(algebra, emitter, p.builder)); });
+    member.Fold(algebra, neutral, accumulate, [&](const Values& totals) {
+      for (int64_t k = 0; k < teams.abreast; ++k) {
+        const Values total = part(totals, k);
+        if (partials.empty()) write_result(p, emitter, result(k), total);
+        for (size_t i = 0; i < partials.size(); ++i) {
+          StoreWord(p.writes[i], addressing.ValueOf(result(k) * teams.splits) + member.split(),
+                    total[i]);
+        }
+      }
+    });
+  };
   writer.AddBlocks(TeamMember::Blocks(teams),
                    {writer.operands(), partials.empty() ? writer.results() : partials},
-                   [&](const Parameters& p) {
-                     Emitter emitter(p.builder, p.reads);
-                     AtomPool& atoms = emitter.addressing().atoms();
-                     TeamMember member(p.builder, emitter.addressing(), teams);
-                     const Index index = atoms.Delinearize(member.result(), ResultDims(fold));
-                     const auto accumulate = [&](const Affine& position, const Values& partial) {
-                       return AccumulateStep(fold, algebra, emitter, index,
-                                             atoms.Delinearize(position, FoldSizes(fold)), partial);
-                     };
-                     const Values neutral = algebra.Neutral(InitialOf(algebra, emitter, p.builder));
-                     member.Fold(algebra, neutral, accumulate, [&](const Values& total) {
-                       if (partials.empty())
-                         return write_result(p, emitter, member.result(), total);
-                       const Value slot =
-                           emitter.addressing().ValueOf(member.result() * teams.splits) +
-                           member.split();
-                       for (size_t i = 0; i < total.size(); ++i)
-                         StoreWord(p.writes[i], slot, total[i]);
-                     });
-                   });
+                   first_kernel);
   if (partials.empty()) return;
 
-  const Teams finishers = AdjacentTeams(teams.results, teams.splits);
+  const Teams finishers = AdjacentTeams(results, teams.splits);
   Slices reads = writer.operands();
   reads.insert(reads.end(), partials.begin(), partials.end());
   writer.AddBlocks(

@@ -29,8 +29,10 @@ void DescribeBuffer(Builder& builder, int parameter, bool exclusive) {
 
 }  // namespace
 
-KernelWriter::KernelWriter(const hlo::Instruction& instruction, const plan::Plan& plan)
+KernelWriter::KernelWriter(const hlo::Instruction& instruction, const plan::Plan& plan,
+                           int architecture)
     : instruction_(instruction),
+      architecture_(architecture),
       operands_(OperandSlices(instruction, plan)),
       results_(plan.slices(instruction).begin(), plan.slices(instruction).end()),
       scratch_(plan.scratch(instruction)) {}
@@ -43,8 +45,9 @@ plan::Slice KernelWriter::TakeScratch(int64_t bytes) {
 
 void KernelWriter::AddBlocks(int64_t blocks, const Arguments& arguments,
                              absl::FunctionRef<void(const Parameters&)> body) {
-  WrittenKernel kernel = {std::make_unique<Builder>(Target{.math_prefix = "__nv_"}), blocks,
-                          kBlockThreads, arguments.reads, arguments.number};
+  const Target target = {.math_prefix = "__nv_", .converts_bf16 = architecture_ >= 80};
+  WrittenKernel kernel = {std::make_unique<Builder>(target), blocks, kBlockThreads, arguments.reads,
+                          arguments.number};
   kernel.buffers.insert(kernel.buffers.end(), arguments.writes.begin(), arguments.writes.end());
   std::vector<Type> types(kernel.buffers.size(), kPointer);
   types.push_back(kInt64);
@@ -67,15 +70,26 @@ void KernelWriter::AddBlocks(int64_t blocks, const Arguments& arguments,
   kernels_.push_back(std::move(kernel));
 }
 
-void KernelWriter::AddItems(int64_t count, const Arguments& arguments,
-                            absl::FunctionRef<void(const Parameters&, Value item)> body) {
+// Each range begins with a warp, so that no warp diverges.
+void KernelWriter::AddRanges(const Arguments& arguments, const std::vector<Range>& ranges) {
+  const auto padded = [](const Range& range) {
+    return CeilDivide(range.count, kWarpSize) * kWarpSize;
+  };
+  int64_t count = 0;
+  for (const Range& range : ranges) count += padded(range);
   if (count == 0) return;
   const int64_t threads = std::min(count, kBlockThreads);
   AddBlocks(CeilDivide(count, threads), arguments, [&](const Parameters& parameters) {
     Builder& b = parameters.builder;
-    const Value item = BlockInGrid(b) * threads + ThreadInBlock(b);
-    // The test also tells LLVM the range, so that it can divide in 32 bits.
-    b.If(UnsignedLess(item, count), [&] { body(parameters, b.Pin(item)); });
+    const Value thread = BlockInGrid(b) * threads + ThreadInBlock(b);
+    int64_t first = 0;
+    for (const Range& range : ranges) {
+      if (range.count == 0) continue;
+      const Value item = thread - first;
+      // The test also tells LLVM the range, so that it can divide in 32 bits.
+      b.If(UnsignedLess(item, range.count), [&] { range.body(parameters, b.Pin(item)); });
+      first += padded(range);
+    }
   });
   kernels_.back().threads = threads;
 }

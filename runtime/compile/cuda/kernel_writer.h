@@ -3,6 +3,7 @@
 #include <absl/functional/function_ref.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -48,7 +49,14 @@ class KernelWriter {
     Value number;
   };
 
-  KernelWriter(const hlo::Instruction& instruction, const plan::Plan& plan);
+  /// Work for `count` threads, each of which is given its `item` below that, an i64.
+  struct Range {
+    int64_t count;
+    std::function<void(const Parameters&, Value item)> body;
+  };
+
+  /// The kernels are for GPUs of `architecture`, such as 86, and newer.
+  KernelWriter(const hlo::Instruction& instruction, const plan::Plan& plan, int architecture);
 
   const hlo::Instruction& instruction() const { return instruction_; }
   const Slices& operands() const { return operands_; }
@@ -60,16 +68,25 @@ class KernelWriter {
   /// Adds a kernel of `blocks` whole blocks.
   void AddBlocks(int64_t blocks, const Arguments& arguments,
                  absl::FunctionRef<void(const Parameters&)> body);
-  /// Adds a kernel with one thread for each `item` below `count`, an i64; or none if that is zero.
+  /// Adds a kernel in which each range has threads of its own; or none if all are empty.
+  void AddRanges(const Arguments& arguments, const std::vector<Range>& ranges);
   void AddItems(int64_t count, const Arguments& arguments,
-                absl::FunctionRef<void(const Parameters&, Value item)> body);
+                absl::FunctionRef<void(const Parameters&, Value item)> body) {
+    AddRanges(arguments, {{count, body}});
+  }
+
+  /// Notes bytes that the kernels move besides reading the operands and writing the results once.
+  void CountTraffic(int64_t bytes) { extra_traffic_ += bytes; }
+  int64_t extra_traffic() const { return extra_traffic_; }
 
   std::vector<WrittenKernel> Take() { return std::move(kernels_); }
 
  private:
   const hlo::Instruction& instruction_;
+  const int architecture_;
   Slices operands_, results_;
   plan::Slice scratch_;
+  int64_t extra_traffic_ = 0;
   std::vector<WrittenKernel> kernels_;
 };
 

@@ -21,8 +21,6 @@ class Library {
   virtual StepPtr MakeStep(const hlo::Instruction& claimed, const plan::Plan& plan) const = 0;
 };
 
-/// For products of matrices.
-std::unique_ptr<Library> MakeCublas(Gpus gpus);
 /// For convolutions and their gradients. Only in a build that defines CHORUS_HAS_CUDNN.
 std::unique_ptr<Library> MakeCudnn(Gpus gpus);
 
@@ -40,6 +38,8 @@ inline DeviceMemory Workspace(const Frame& frame, const plan::Slice& scratch) {
 inline std::pair<const void*, const void*> OneAndZero(ElementType type) {
   static constexpr float kFloats[] = {1, 0};
   static constexpr double kDoubles[] = {1, 0};
+  static constexpr int32_t kIntegers[] = {1, 0};
+  if (IsInteger(type)) return {&kIntegers[0], &kIntegers[1]};
   if (type == ElementType::kF64) return {&kDoubles[0], &kDoubles[1]};
   return {&kFloats[0], &kFloats[1]};
 }

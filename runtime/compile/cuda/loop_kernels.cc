@@ -1,8 +1,9 @@
 #include <algorithm>
+#include <functional>
 #include <limits>
-#include <optional>
 
 #include "chorus/runtime/compile/cuda/kernels.h"
+#include "chorus/runtime/compile/index/access.h"
 #include "chorus/runtime/compile/ir/arithmetic.h"
 #include "chorus/runtime/compile/ir/emitter.h"
 #include "chorus/runtime/compile/passes/build.h"
@@ -12,194 +13,131 @@ namespace {
 
 using hlo::Instruction;
 using Parameters = KernelWriter::Parameters;
+using Range = KernelWriter::Range;
+using Sources = std::vector<const Instruction*>;
+/// Where in a result the element of a source at an index goes.
+using Placer = std::function<Index(Emitter&, Index)>;
+using enum hlo::Opcode;
 
-constexpr int64_t kUnroll = 4;
-constexpr int kMaxUnrolledInstructions = 100;
-constexpr int64_t kTileSide = 16;
-static_assert(kTileSide * kTileSide == kBlockThreads);
+Index InPlace(Emitter&, Index index) { return index; }
 
-// Four neighbours per thread make 16-byte accesses, which pays once there are threads to spare.
-int64_t ElementsPerThread(const Instruction& fusion, const Shape& shape) {
-  const std::vector<Instruction*> body = fusion.callee()->instructions();
-  const bool pays = shape.element_count() % kUnroll == 0 &&
-                    shape.element_count() >= kEnoughThreads &&
-                    std::ssize(body) <= kMaxUnrolledInstructions &&
-                    std::ranges::none_of(body, [](const Instruction* i) { return IsFold(*i); });
-  return pays ? kUnroll : 1;
-}
-
-/// Computes the `width` elements of `source` that are `item`'s, and stores each where `target`
-/// says. All loads come before the stores, so the result may share an operand's memory.
-void Transfer(Emitter& emitter, const Instruction& source, Value item, int64_t width, Value result,
-              const Shape& shape, absl::FunctionRef<Index(Index)> target) {
+/// Computes `width` elements of each source, from position `first` on, and stores them in the
+/// fusion's results. All loads come before the stores, so a result may share an operand's memory.
+void Transfer(const Instruction& fusion, const Sources& sources, const Parameters& p,
+              Emitter& emitter, const Affine& first, int64_t width, const Placer& placer) {
   Addressing& addressing = emitter.addressing();
-  const Affine first = addressing.Bind(item, 0, source.shape().element_count() / width - 1) * width;
-  std::vector<std::pair<Index, Value>> elements;
+  std::vector<std::vector<std::pair<Index, Value>>> leaves(p.writes.size());
   for (int64_t k = 0; k < width; ++k) {
-    const Index index = addressing.atoms().Delinearize(first + k, source.shape().dims());
-    elements.emplace_back(target(index), emitter.Evaluate(source, {index}));
+    size_t leaf = 0;
+    for (const Instruction* source : sources) {
+      const Index index = addressing.atoms().Delinearize(first + k, ResultDims(*source));
+      for (const Value& value : emitter.EvaluateAll(*source, {index}))
+        leaves[leaf++].emplace_back(placer(emitter, index), value);
+    }
   }
-  for (const auto& [index, value] : elements)
-    addressing.StoreElement(result, shape, {index}, value);
+  const std::vector<Shape> shapes = fusion.shape().Leaves();
+  for (size_t leaf = 0; leaf < leaves.size(); ++leaf) {
+    for (const auto& [index, value] : leaves[leaf])
+      addressing.StoreElement(p.writes[leaf], shapes[leaf], {index}, value);
+  }
 }
 
-void WritePackedLoop(KernelWriter& writer) {
-  const Instruction& root = *writer.instruction().callee()->root();
+// Wide accesses pay once there are threads to spare. What is left over gets a thread each.
+void AddTransfers(const Instruction& fusion, const Sources& sources, const Placer& placer,
+                  std::vector<Range>& ranges) {
+  const int64_t count = Product(ResultDims(*sources[0]));
+  const bool folds = std::ranges::any_of(fusion.callee()->instructions(),
+                                         [](const Instruction* x) { return IsFold(*x); });
+  int64_t done = 0;
+  for (const int64_t width :
+       {count < kEnoughThreads || folds ? 1 : VectorWidth(fusion), int64_t{1}}) {
+    const int64_t items = (count - done) / width;
+    ranges.push_back({items, [=, &fusion](const Parameters& p, Value item) {
+                        Emitter emitter(p.builder, p.reads);
+                        const Affine first = emitter.addressing().Bind(item, 0, items - 1) * width;
+                        Transfer(fusion, sources, p, emitter, first + done, width, placer);
+                      }});
+    done += items * width;
+  }
+}
+
+Range PackedRange(const Instruction& root) {
   const int64_t bytes = root.shape().device_bytes();
-  writer.AddItems(bytes, {writer.operands(), writer.results()},
-                  [&](const Parameters& p, Value item) {
-                    Emitter emitter(p.builder, p.reads);
-                    const Place place = {{emitter.addressing().Bind(item, 0, bytes - 1)}};
-                    Store(Advance(p.writes[0], kInt8, item), emitter.PackedBytes(root, place));
-                  });
+  return {bytes, [bytes, &root](const Parameters& p, Value item) {
+            Emitter emitter(p.builder, p.reads);
+            const Place place = {{emitter.addressing().Bind(item, 0, bytes - 1)}};
+            Store(Advance(p.writes[0], kInt8, item), emitter.PackedBytes(root, place));
+          }};
 }
 
-/// If a large fusion reads through a transpose, the result's dimension along which that reads
-/// neighbours, unless it also writes neighbours along it.
-std::optional<int> TransposedDim(const Instruction& fusion) {
-  const Shape& shape = fusion.shape();
-  if (shape.element_count() < kEnoughThreads) return std::nullopt;
-  for (const Instruction* member : fusion.callee()->instructions()) {
-    if (member->opcode() != hlo::Opcode::kTranspose || member->shape().dims() != shape.dims())
-      continue;
-    const hlo::Dims& order = member->dimensions();
-    const int read =
-        std::ranges::find(order, LastLongDim(member->operand(0)->shape())) - order.begin();
-    const int written = LastLongDim(shape);
-    if (read != written && std::min(shape.dim(read), shape.dim(written)) >= kTileSide / 2)
-      return read;
+std::vector<Range> RangesOf(const Instruction& fusion) {
+  const Instruction& root = *fusion.callee()->root();
+  if (IsSubByte(root.shape().type())) return {PackedRange(root)};
+  std::vector<Range> ranges;
+  if (root.opcode() == kDynamicUpdateSlice) {
+    const auto shift = [&root](Emitter& emitter, Index index) {
+      std::ranges::transform(index, emitter.Starts(root), index.begin(), std::plus());
+      return index;
+    };
+    AddTransfers(fusion, {root.operand(1)}, shift, ranges);
+  } else if (root.opcode() == kConcatenate) {
+    const int64_t dim = root.dimensions()[0];
+    int64_t start = 0;
+    for (const Instruction* piece : root.operands()) {
+      const auto shift = [dim, start](Emitter&, Index index) {
+        index[dim] = index[dim] + start;
+        return index;
+      };
+      AddTransfers(fusion, {piece}, shift, ranges);
+      start += piece->shape().dim(dim);
+    }
+  } else {
+    AddTransfers(fusion, Outputs(*fusion.callee()), InPlace, ranges);
   }
-  return std::nullopt;
-}
-
-// Each block takes a square tile, so that it uses whole sectors of memory on both sides. The cache
-// does what a tile in shared memory would.
-void WriteTiledLoop(KernelWriter& writer, int read_dim) {
-  const Instruction& root = *writer.instruction().callee()->root();
-  const Shape& shape = root.shape();
-  const int tiled[] = {LastLongDim(shape), read_dim};
-  hlo::Dims tiles = shape.dims();
-  for (const int d : tiled) tiles[d] = CeilDivide(tiles[d], kTileSide);
-  const int64_t count = Product(tiles) * kBlockThreads;
-  writer.AddItems(
-      count, {writer.operands(), writer.results()}, [&](const Parameters& p, Value item) {
-        Emitter emitter(p.builder, p.reads);
-        Addressing& addressing = emitter.addressing();
-        hlo::Dims sizes = tiles;
-        sizes.insert(sizes.end(), 2, kTileSide);
-        Index index = addressing.atoms().Delinearize(addressing.Bind(item, 0, count - 1), sizes);
-        Value inside;
-        for (const int d : tiled) {
-          index[d] = index[d] * kTileSide + index.back();
-          index.pop_back();
-          inside = Both(inside, addressing.ValueOf(index[d]) < shape.dim(d));
-        }
-        p.builder.If(inside, [&] {
-          for (const int d : tiled) {
-            index[d] =
-                addressing.Bind(p.builder.Pin(addressing.ValueOf(index[d])), 0, shape.dim(d) - 1);
-          }
-          addressing.StoreElement(p.writes[0], shape, {index}, emitter.Evaluate(root, {index}));
-        });
-      });
-}
-
-// For a fold of several arrays at once.
-void WriteTupleLoop(KernelWriter& writer) {
-  const Instruction& root = *writer.instruction().callee()->root();
-  const std::vector<Shape>& arrays = root.shape().elements();
-  const int64_t count = arrays[0].element_count();
-  writer.AddItems(
-      count, {writer.operands(), writer.results()}, [&](const Parameters& p, Value item) {
-        Emitter emitter(p.builder, p.reads);
-        Addressing& addressing = emitter.addressing();
-        const Place place = {
-            addressing.atoms().Delinearize(addressing.Bind(item, 0, count - 1), arrays[0].dims())};
-        const Values values = emitter.EvaluateAll(root, place);
-        for (size_t i = 0; i < arrays.size(); ++i)
-          addressing.StoreElement(p.writes[i], arrays[i], place, values[i]);
-      });
+  return ranges;
 }
 
 }  // namespace
 
-const Instruction& HeroOf(const Instruction& fusion) {
-  const Instruction& root = *fusion.callee()->root();
-  return root.opcode() == hlo::Opcode::kGetTupleElement ? *root.operand(0) : root;
-}
-
 void WriteLoop(KernelWriter& writer) {
-  const Instruction& root = *writer.instruction().callee()->root();
-  const Shape& shape = root.shape();
-  if (shape.is_tuple()) return WriteTupleLoop(writer);
-  if (IsSubByte(shape.type())) return WritePackedLoop(writer);
-  if (const auto dim = TransposedDim(writer.instruction())) return WriteTiledLoop(writer, *dim);
-  const int64_t width = ElementsPerThread(writer.instruction(), shape);
-  writer.AddItems(shape.element_count() / width, {writer.operands(), writer.results()},
-                  [&](const Parameters& p, Value item) {
-                    Emitter emitter(p.builder, p.reads);
-                    Transfer(emitter, root, item, width, p.writes[0], shape,
-                             [](Index index) { return index; });
-                  });
+  writer.AddRanges({writer.operands(), writer.results()}, RangesOf(writer.instruction()));
 }
 
-void WriteUpdateInPlace(KernelWriter& writer) {
-  const Instruction& root = *writer.instruction().callee()->root();
-  const Instruction& update = *root.operand(1);
-  const int64_t width = ElementsPerThread(writer.instruction(), update.shape());
-  writer.AddItems(update.shape().element_count() / width, {writer.operands(), writer.results()},
-                  [&](const Parameters& p, Value item) {
-                    Emitter emitter(p.builder, p.reads);
-                    const Index starts = emitter.Starts(root);
-                    Transfer(emitter, update, item, width, p.writes[0], root.shape(),
-                             [&](Index index) {
-                               for (size_t d = 0; d < index.size(); ++d)
-                                 index[d] = index[d] + starts[d];
-                               return index;
-                             });
-                  });
+void WriteBatch(KernelWriter& writer) {
+  std::vector<Range> ranges;
+  int64_t first_leaf = 0;
+  for (const Instruction* member : writer.instruction().callee()->instructions()) {
+    if (member->opcode() != kFusion) continue;
+    const int64_t leaves = member->shape().leaf_count();
+    for (Range& range : RangesOf(*member)) {
+      ranges.push_back(
+          {range.count, [=, body = std::move(range.body)](const Parameters& p, Value item) {
+             Values reads;
+             for (const Instruction* operand : member->operands())
+               reads.push_back(p.builder.Pin(p.reads[operand->parameter_number()]));
+             const auto writes = p.writes.begin() + first_leaf;
+             body({p.builder, reads, {writes, writes + leaves}}, item);
+           }});
+    }
+    first_leaf += leaves;
+  }
+  writer.AddRanges({writer.operands(), writer.results()}, ranges);
 }
 
 void WriteRepair(KernelWriter& writer) {
   const Instruction& root = *writer.instruction().callee()->root();
-  const Shape& shape = root.shape();
-  const Shape flat(shape.type(), {shape.element_count()});
+  const Shape flat(root.shape().type(), {root.shape().element_count()});
   writer.AddItems(
       flat.dim(0), {writer.operands(), writer.results()}, [&](const Parameters& p, Value item) {
-        Emitter emitter(p.builder, p.reads);
-        const Place place = {{emitter.addressing().Bind(item, 0, flat.dim(0) - 1)}};
-        const Value old = emitter.addressing().LoadElement(p.writes[0], flat, place, true);
+        Addressing addressing(p.builder);
+        const Place place = {{addressing.Bind(item, 0, flat.dim(0) - 1)}};
+        const Value old = addressing.LoadElement(p.writes[0], flat, place, true);
         p.builder.If(~(Abs(old) < std::numeric_limits<double>::infinity()), [&] {
-          Emitter again(p.builder, p.reads);
-          Transfer(again, root, p.builder.Pin(item), 1, p.writes[0], shape, std::identity());
+          Emitter emitter(p.builder, p.reads);
+          Transfer(writer.instruction(), {&root}, p, emitter,
+                   emitter.addressing().Bind(p.builder.Pin(item), 0, flat.dim(0) - 1), 1, InPlace);
         });
       });
-}
-
-// Each operand has a range of the threads, so only the warps at the seams diverge.
-void WriteConcatenation(KernelWriter& writer) {
-  const Instruction& root = *writer.instruction().callee()->root();
-  const int64_t dim = root.dimensions()[0];
-  writer.AddItems(root.shape().element_count(), {writer.operands(), writer.results()},
-                  [&](const Parameters& p, Value item) {
-                    Emitter emitter(p.builder, p.reads);
-                    int64_t first_item = 0;
-                    int64_t start = 0;
-                    for (const Instruction* piece : root.operands()) {
-                      const int64_t count = piece->shape().element_count();
-                      if (count == 0) continue;
-                      const Value own = item - first_item;
-                      p.builder.If(UnsignedLess(own, count), [&] {
-                        Transfer(emitter, *piece, p.builder.Pin(own), 1, p.writes[0], root.shape(),
-                                 [&](Index index) {
-                                   index[dim] = index[dim] + start;
-                                   return index;
-                                 });
-                      });
-                      first_item += count;
-                      start += piece->shape().dim(dim);
-                    }
-                  });
 }
 
 }  // namespace chorus::compile

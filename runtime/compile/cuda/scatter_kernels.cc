@@ -135,6 +135,7 @@ void WriteScatter(KernelWriter& writer) {
   const int64_t count = UpdateShape(scatter).element_count();
   if (count == 0) return;
   Slices writes = writer.results();
+  writer.CountTraffic(UpdateShape(scatter).device_bytes());  // The targets are read too.
   const auto for_each_update =
       [&](absl::FunctionRef<void(Update&, const Parameters&, Value)> body) {
         writer.AddItems(count, {writer.operands(), writes}, [&](const Parameters& p, Value number) {
@@ -155,6 +156,7 @@ void WriteScatter(KernelWriter& writer) {
     case Conflicts::kLastWins:
       // Only the ballots of targets are touched, so the time does not depend on the array's size.
       writes.push_back(writer.TakeScratch(BallotBytes(scatter)));
+      writer.CountTraffic(4 * std::min(4 * count, BallotBytes(scatter)));
       for_each_update([&](Update& update, const Parameters& p, Value) {
         Store(ballot(update, p), p.builder.Int(kInt32, 0));
       });

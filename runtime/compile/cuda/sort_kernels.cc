@@ -86,6 +86,7 @@ void WriteSort(KernelWriter& writer) {
   Slices spare;
   for (const plan::Slice& result : writer.results())
     spare.push_back(writer.TakeScratch(result.size));
+  writer.CountTraffic((passes - 1) * 2 * sort.shape().device_bytes());
   const Slices* from = &writer.operands();
   for (int pass = 0; pass < passes; ++pass) {
     const Slices* to = (passes - pass) % 2 == 1 ? &writer.results() : &spare;

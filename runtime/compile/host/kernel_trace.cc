@@ -145,12 +145,6 @@ class Tracer {
 
 }  // namespace
 
-std::vector<const Instruction*> Outputs(const hlo::Computation& fused) {
-  const Instruction* root = fused.root();
-  if (root->opcode() != kTuple) return {root};
-  return {root->operands().begin(), root->operands().end()};
-}
-
 KernelTrace TraceKernel(const hlo::Computation& fused) {
   KernelTrace trace;
   Tracer(fused, trace).Run();

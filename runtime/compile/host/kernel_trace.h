@@ -28,9 +28,6 @@ struct KernelTrace {
   std::vector<bool> parameter_in_step, result_in_step;
 };
 
-/// The instructions whose values a fused computation returns, with its main one first.
-std::vector<const hlo::Instruction*> Outputs(const hlo::Computation& fused);
-
 KernelTrace TraceKernel(const hlo::Computation& fused);
 
 }  // namespace chorus::compile

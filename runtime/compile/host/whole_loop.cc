@@ -5,6 +5,7 @@
 #include "chorus/runtime/compile/host/kernel_emitter.h"
 #include "chorus/runtime/compile/ir/arithmetic.h"
 #include "chorus/runtime/compile/ir/operations.h"
+#include "chorus/runtime/compile/passes/loop_counter.h"
 #include "chorus/runtime/compile/passes/patterns.h"
 
 namespace chorus::compile {

@@ -84,6 +84,12 @@ bool IsStoredInPieces(const Instruction& root) {
          MatchScan(root);
 }
 
+std::vector<const Instruction*> Outputs(const hlo::Computation& fused) {
+  const Instruction* root = fused.root();
+  if (root->opcode() != kTuple) return {root};
+  return {root->operands().begin(), root->operands().end()};
+}
+
 void AddAccess(std::vector<Access>& accesses, const Access& access) {
   for (Access& known : accesses) {
     if (known.index == access.index) {

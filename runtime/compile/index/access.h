@@ -93,6 +93,9 @@ class AccessModel {
 /// Adds `access` unless an equal one is there.
 void AddAccess(std::vector<Access>& accesses, const Access& access);
 
+/// The instructions whose values a fused computation returns, with its main one first.
+std::vector<const hlo::Instruction*> Outputs(const hlo::Computation& fused);
+
 /// Whether, as a fusion's root, the instruction is written by loops over its operands: an update
 /// in place, a scatter, a concatenation or a scan.
 bool IsStoredInPieces(const hlo::Instruction& root);

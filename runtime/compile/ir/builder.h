@@ -35,6 +35,8 @@ struct Target {
   bool has_fma = true;
   /// Whether one instruction rounds 32 lanes to bf16, and arithmetic gives no subnormal numbers.
   bool rounds_pairs = false;
+  /// Whether it is a GPU with an instruction that rounds to bf16.
+  bool converts_bf16 = false;
 };
 
 /// The type of one lane. Integers have no sign; operations do.

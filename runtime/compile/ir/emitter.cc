@@ -48,6 +48,8 @@ Value Emitter::Evaluate(const Instruction& instruction, const Place& place) {
 }
 
 Values Emitter::EvaluateAll(const Instruction& instruction, const Place& given) {
+  if (const auto known = substitutes_.find(&instruction); known != substitutes_.end())
+    return {known->second};
   const Place place = addressing_.Simplified(given, ResultDims(instruction));
   Values& values = values_[{instruction.id(), place.mask.ref, place.index}];
   if (!values.empty()) return values;

@@ -29,6 +29,12 @@ class Emitter {
     observer_ = std::move(observer);
   }
 
+  /// From now on `value` stands for any element of `instruction`. It is for a back end that has
+  /// computed the one element that will be asked for in a way of its own.
+  void Substitute(const hlo::Instruction& instruction, Value value) {
+    substitutes_[&instruction] = value;
+  }
+
   /// The elements at `place`, as a rank-1 array of bytes, of an array of packed elements.
   Value PackedBytes(const hlo::Instruction& instruction, const Place& place);
   /// The clamped starts of a dynamic-slice or dynamic-update-slice.
@@ -79,6 +85,7 @@ class Emitter {
   std::function<void(const hlo::Instruction&, const Place&, Value)> observer_;
   std::map<std::tuple<int, LLVMValueRef, Index>, Values> values_;
   std::map<std::pair<int, Index>, Value> rows_;
+  std::map<const hlo::Instruction*, Value> substitutes_;
 };
 
 }  // namespace chorus::compile

@@ -33,20 +33,26 @@ int64_t SumLoop::terms() const {
 Value SumLoop::Emit(Scope* parent, Value begin, Value end, Value sum,
                     absl::FunctionRef<Value(Value, Value)> step) const {
   Builder& b = *parent->builder;
+  return Emit(
+      parent, begin, end, {sum}, {b.Splat(b.Float(sum.type, -0.0), sum.lanes)},
+      [&](Value i, const Values& state) { return Values{step(i, state[0])}; },
+      [](const Values& x, const Values& y) { return Values{x[0] + y[0]}; })[0];
+}
+
+Values SumLoop::Emit(Scope* parent, Value begin, Value end, const Values& state,
+                     const Values& nothing, absl::FunctionRef<Values(Value, const Values&)> step,
+                     absl::FunctionRef<Values(const Values&, const Values&)> combine) const {
+  Builder& b = *parent->builder;
   const int64_t block = BlockTrips(*this);
-  if (block == 0) {
-    return b.Loop(parent, begin, end, {sum},
-                  [&](Value i, const Values& state) { return Values{step(i, state[0])}; })[0];
-  }
-  const Value nothing = b.Splat(b.Float(sum.type, -0.0), sum.lanes);
-  return b.Loop(
-      parent, b.Int(kInt64, 0), UnsignedDivide(end - begin + (block - 1), block), {sum},
-      [&](Value number, const Values& state) -> Values {
-        const Value first = begin + number * block;
-        if (block == 1) return {state[0] + step(first, nothing)};
-        const SumLoop inner = {block, terms_per_step};
-        return {state[0] + inner.Emit(number.scope, first, Min(first + block, end), nothing, step)};
-      })[0];
+  if (block == 0) return b.Loop(parent, begin, end, state, step);
+  return b.Loop(parent, b.Int(kInt64, 0), UnsignedDivide(end - begin + (block - 1), block), state,
+                [&](Value number, const Values& earlier) {
+                  const Value first = begin + number * block;
+                  if (block == 1) return combine(earlier, step(first, nothing));
+                  const SumLoop inner = {block, terms_per_step};
+                  return combine(earlier, inner.Emit(number.scope, first, Min(first + block, end),
+                                                     nothing, nothing, step, combine));
+                });
 }
 
 }  // namespace chorus::compile

@@ -21,6 +21,10 @@ struct SumLoop {
   /// As Builder::Loop, with `sum` as the state.
   Value Emit(Scope* parent, Value begin, Value end, Value sum,
              absl::FunctionRef<Value(Value i, Value sum)> step) const;
+  /// The same for any partial results, which `combine` joins and `nothing` leaves unchanged.
+  Values Emit(Scope* parent, Value begin, Value end, const Values& state, const Values& nothing,
+              absl::FunctionRef<Values(Value i, const Values& state)> step,
+              absl::FunctionRef<Values(const Values&, const Values&)> combine) const;
 };
 
 }  // namespace chorus::compile

@@ -118,8 +118,11 @@ absl::Status Flatten(hlo::Module& module) {
     for (const Op instruction : computation->instructions()) {
       instruction->set_shape(instruction->shape().WithoutLayout());
       // What is left as text has been honoured or means nothing, and would hide equal instructions.
+      // Only a dot's algorithm still matters, to a GPU.
       if (instruction->opcode() != kCustomCall && !instruction->attributes().other.empty()) {
-        instruction->mutable_attributes().other.clear();
+        std::erase_if(instruction->mutable_attributes().other, [&](const hlo::TextAttribute& text) {
+          return instruction->opcode() != kDot || text.name != "algorithm";
+        });
       }
     }
     const bool calls = std::ranges::count(order, kCall, &hlo::Instruction::opcode) > 0;

@@ -42,6 +42,11 @@ bool IsSlice(const Instruction& instruction) {
   return instruction.opcode() == kSlice || instruction.opcode() == kDynamicSlice;
 }
 
+bool IsWidening(const Instruction& instruction) {
+  return instruction.opcode() == kConvert &&
+         BitWidth(instruction.shape().type()) > BitWidth(instruction.operand(0)->shape().type());
+}
+
 bool IsVariadicElement(const Instruction& instruction) {
   return instruction.opcode() == kGetTupleElement && IsFold(*instruction.operand(0));
 }
@@ -281,7 +286,7 @@ class Fuser {
     }
     const double count = Elements(ResultDims(instruction));
     if (IsSlice(instruction)) return !IsWorthCopying(instruction, evaluations);
-    if (IsView(instruction)) return true;
+    if (IsView(instruction) || (options_.repeat_widenings && IsWidening(instruction))) return true;
     if (copies > 1 && IsFold(instruction) && RoundsByOrder(instruction)) return false;
     if (evaluations <= count && (copies <= 1 || node.operations <= 4 * kTrivialCode)) return true;
     if (node.bytes_read == 0 && count == 1) return true;  // A constant, once it is folded.

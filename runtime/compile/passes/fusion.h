@@ -15,6 +15,9 @@ struct FusionOptions {
   bool side_outputs = true;
   /// Whether the back end follows LoopPlan::staged.
   bool stage_rows = true;
+  /// Whether a conversion to a wider type is computed by all of its users, however many, so that
+  /// the narrower array is the one in memory.
+  bool repeat_widenings = false;
   /// Instructions to leave alone, for a library; none by default.
   std::function<bool(const hlo::Instruction&)> is_library_call;
 };

@@ -4,8 +4,10 @@
 #include "chorus/runtime/compile/index/operand_map.h"
 #include "chorus/runtime/compile/passes/build.h"
 #include "chorus/runtime/compile/passes/fusion.h"
+#include "chorus/runtime/compile/passes/loop_counter.h"
 #include "chorus/runtime/compile/passes/passes.h"
 #include "chorus/runtime/compile/passes/patterns.h"
+#include "chorus/runtime/compile/passes/stack_updates.h"
 
 namespace chorus::compile {
 namespace {
@@ -223,11 +225,12 @@ bool OptimizeLoops(hlo::Module& module) {
   for (Computation* computation : GlobalComputations(module)) {
     for (const Op loop : computation->PostOrder()) {
       if (loop->opcode() != kWhile) continue;
-      const std::optional<int64_t> trips = TripCount(*loop);
-      if (trips && ShouldUnroll(loop, *trips)) {
-        Unroll(loop, *trips);
+      const std::optional<LoopCounter> counter = CounterOf(*loop);
+      if (counter && ShouldUnroll(loop, counter->trips)) {
+        Unroll(loop, counter->trips);
         changed = true;
       } else if (LoopEditor::Accepts(loop)) {
+        changed |= counter && UpdateStacksInPlace(loop, *counter);
         changed |= LoopEditor(loop).Run();
       }
     }

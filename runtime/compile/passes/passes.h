@@ -55,7 +55,8 @@ void Simplify(hlo::Module& module);
 /// Only removes those.
 void MergeEqualInstructions(hlo::Computation& computation);
 
-/// Unrolls short loops, and moves constants into the others and invariants out. True if it did.
+/// Unrolls short loops, and moves constants into the others and invariants out. Scans update their
+/// stacks in place where they can. True if anything changed.
 bool OptimizeLoops(hlo::Module& module);
 
 // Then Offload, in placement.h.

@@ -6,28 +6,10 @@
 #include "chorus/runtime/core/literal.h"
 
 namespace chorus::compile {
-namespace {
 
 using hlo::Computation;
 using hlo::Instruction;
 using enum hlo::Opcode;
-
-// No attribute in a module's text can have this name.
-constexpr std::string_view kTripCount = "trip count";
-
-std::optional<int64_t> ConstantInteger(const Instruction& instruction) {
-  const Literal* value = SplatConstant(instruction);
-  if (value == nullptr || !IsInteger(value->shape().type())) return std::nullopt;
-  const double number = value->AsDouble();
-  if (std::abs(number) > 0x1p52) return std::nullopt;
-  return static_cast<int64_t>(number);
-}
-
-bool IsStateElement(const Instruction& instruction) {
-  return instruction.opcode() == kGetTupleElement && instruction.operand(0)->opcode() == kParameter;
-}
-
-}  // namespace
 
 std::vector<Computation*> GlobalComputations(const hlo::Module& module) {
   std::vector<Computation*> order = module.PostOrder();
@@ -55,6 +37,14 @@ const Literal* SplatConstant(const Instruction& instruction) {
 bool IsSplatOf(const Instruction& instruction, double value) {
   const Literal* constant = SplatConstant(instruction);
   return constant != nullptr && constant->AsDouble() == value;
+}
+
+std::optional<int64_t> ConstantInteger(const Instruction& instruction) {
+  const Literal* value = SplatConstant(instruction);
+  if (value == nullptr || !IsInteger(value->shape().type())) return std::nullopt;
+  const double number = value->AsDouble();
+  if (std::abs(number) > 0x1p52) return std::nullopt;
+  return static_cast<int64_t>(number);
 }
 
 std::optional<std::vector<int64_t>> ConstantIntegers(const Instruction& instruction) {
@@ -167,42 +157,6 @@ std::optional<Scan> MatchScan(const Instruction& instruction) {
     scan = Scan{d, backward};
   }
   return scan;
-}
-
-// Matches `for (i = start; i < limit; i += step)`.
-std::optional<int64_t> TripCount(const Instruction& loop) {
-  const Instruction& test = *loop.while_condition()->root();
-  const Instruction &initial = *loop.operand(0), &next = *loop.while_body()->root();
-  if (test.opcode() != kCompare || test.attributes().direction != hlo::Direction::kLt ||
-      !IsStateElement(*test.operand(0)) || initial.opcode() != kTuple || next.opcode() != kTuple ||
-      std::ranges::any_of(loop.while_condition()->instructions(), &Instruction::HasSideEffect)) {
-    return std::nullopt;
-  }
-  const int64_t counter = test.operand(0)->tuple_index();
-  const Instruction& sum = *next.operand(counter);
-  if (sum.opcode() != kAdd || !IsStateElement(*sum.operand(0)) ||
-      sum.operand(0)->tuple_index() != counter) {
-    return std::nullopt;
-  }
-  const auto start = ConstantInteger(*initial.operand(counter));
-  const auto limit = ConstantInteger(*test.operand(1)), step = ConstantInteger(*sum.operand(1));
-  if (!start || !limit || !step || *step < 1) return std::nullopt;
-  const int64_t trips = std::max<int64_t>((*limit - *start + *step - 1) / *step, 0);
-  const bool may_wrap = static_cast<double>(*start + trips * *step) >=
-                        std::ldexp(1.0, BitWidth(sum.shape().type()) - 1);
-  return may_wrap ? std::nullopt : std::optional(trips);
-}
-
-void RecordTripCount(Instruction& loop) {
-  if (const auto trips = TripCount(loop)) {
-    loop.mutable_attributes().other.push_back({std::string(kTripCount), std::to_string(*trips)});
-  }
-}
-
-std::optional<int64_t> RecordedTripCount(const Instruction& loop) {
-  const std::string_view text = hlo::Find(loop.attributes().other, kTripCount);
-  if (text.empty()) return std::nullopt;
-  return std::stoll(std::string(text));
 }
 
 }  // namespace chorus::compile

@@ -15,6 +15,7 @@ std::vector<hlo::Computation*> GlobalComputations(const hlo::Module& module);
 /// The scalar constant that every element equals, or null.
 const Literal* SplatConstant(const hlo::Instruction& instruction);
 bool IsSplatOf(const hlo::Instruction& instruction, double value);
+std::optional<int64_t> ConstantInteger(const hlo::Instruction& instruction);
 /// The elements of a small integer array that is made of constants.
 std::optional<std::vector<int64_t>> ConstantIntegers(const hlo::Instruction& instruction);
 /// What `instruction` is a chain of reshapes of, or itself.
@@ -50,11 +51,5 @@ struct Scan {
   bool reversed = false;
 };
 std::optional<Scan> MatchScan(const hlo::Instruction& instruction);
-
-/// How often the body of a counted while loop runs.
-std::optional<int64_t> TripCount(const hlo::Instruction& loop);
-/// Notes TripCount() on the loop, since fusion hides it.
-void RecordTripCount(hlo::Instruction& loop);
-std::optional<int64_t> RecordedTripCount(const hlo::Instruction& loop);
 
 }  // namespace chorus::compile

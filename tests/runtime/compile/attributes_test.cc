@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "chorus/runtime/compile/pipeline.h"
+#include "chorus/runtime/compile/planning.h"
 #include "chorus/runtime/device/memory_space.h"
 #include "tests/runtime/compile/harness.h"
 #include "tests/support/status.h"

@@ -1,4 +1,5 @@
 #include "chorus/runtime/compile/pipeline.h"
+#include "chorus/runtime/compile/planning.h"
 #include "tests/runtime/compile/harness.h"
 #include "tests/support/status.h"
 

@@ -1,6 +1,7 @@
 // Plans, as the compiler and the runtime carry them out.
 
 #include "chorus/runtime/compile/pipeline.h"
+#include "chorus/runtime/compile/planning.h"
 #include "chorus/runtime/hlo/parser.h"
 #include "tests/runtime/plan/random_program.h"
 #include "tests/support/rig.h"

@@ -1,0 +1,52 @@
+#pragma once
+
+// The calls of cuBLAS itself.
+
+#include <memory>
+
+#include "chorus/runtime/compile/cuda/gemm_form.h"
+#include "chorus/runtime/compile/cuda/library.h"
+#include "chorus/runtime/compile/cuda/restate_dot.h"
+
+namespace chorus::compile {
+
+/// All that a call needs besides its arrays.
+struct GemmCall {
+  Gemm gemm;
+  GemmTypes types;
+  bool allows_tf32 = false;
+  /// Of the loop around the call, if an offset follows it.
+  LoopCounter counter;
+  /// Where in the table the addresses of all the a begin. Those of the b and the c follow.
+  int64_t first_address = 0;
+
+  bool has_table() const { return gemm.batch.size() > 1; }
+  int64_t count() const { return Product(gemm.batch); }
+  /// Of a, b or c.
+  int ElementBytes(int array) const {
+    return HostByteWidth(array < 2 ? types.operands : types.result);
+  }
+};
+
+/// A handle for each of a program's devices.
+class CublasHandles {
+ public:
+  explicit CublasHandles(Gpus gpus);
+  CublasHandles(const CublasHandles&) = delete;
+  CublasHandles& operator=(const CublasHandles&) = delete;
+  ~CublasHandles();
+
+  /// Whether cuBLAS can be used. The first call loads it, or reports why it cannot.
+  bool Start();
+  /// `instruction` takes a, b and any table. This and `call` must outlive the step.
+  StepPtr MakeStep(const hlo::Instruction& instruction, const plan::Plan& plan,
+                   const GemmCall& call) const;
+
+ private:
+  struct State;
+  class GemmStep;
+
+  const std::unique_ptr<State> state_;
+};
+
+}  // namespace chorus::compile
