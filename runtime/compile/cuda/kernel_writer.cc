@@ -18,12 +18,7 @@ bool OverlapsAny(const plan::Slice& a, const Slices& others) {
 
 // These let LLVM merge neighbouring accesses, and read through the non-coherent cache.
 void DescribeBuffer(Builder& builder, int parameter, bool exclusive) {
-  constexpr std::string_view kAlign = "align";
-  LLVMAddAttributeAtIndex(
-      builder.function(), parameter + 1,
-      LLVMCreateEnumAttribute(builder.context(),
-                              LLVMGetEnumAttributeKindForName(kAlign.data(), kAlign.size()),
-                              kVectorAlignment));
+  builder.AddParameterAttribute(parameter, "align", kVectorAlignment);
   if (exclusive) builder.AddParameterAttribute(parameter, "noalias");
 }
 

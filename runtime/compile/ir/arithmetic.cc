@@ -178,6 +178,18 @@ Value RoundToBf16(Value a) {
   });
 }
 
+// The instruction rounds two numbers and packs them. With zero in its low half, the word is an f32.
+Value RoundToBf16OnGpu(Value a) {
+  Builder& b = a.builder();
+  const Value pair[] = {a, b.Float(kFloat32, 0)};
+  return b.Pure("bf16 on gpu", 0, kFloat32, 1, pair, [&](LLVMBuilderRef ir) {
+    LLVMValueRef call = b.BuildIntrinsic("llvm.nvvm.ff2bf16x2.rn", {}, pair);
+    // LLVM 19 does not know that it returns, and so would merge no loads across it.
+    LLVMAddCallSiteAttribute(call, LLVMAttributeFunctionIndex, b.Attribute("willreturn"));
+    return LLVMBuildBitCast(ir, call, b.TypeOf(kFloat32), "");
+  });
+}
+
 Value CountLeadingZeros(Value a) {
   Builder& b = a.builder();
   const Value v[] = {a, b.Int(kBool, 0)};

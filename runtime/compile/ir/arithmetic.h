@@ -76,6 +76,8 @@ Value MultiplyAdd(Value a, Value b, Value c);
 Value MultiplyAddPairs(Value a, Value b, Value c);
 /// The bits of 32 f32 lanes, rounded to bf16, with zero for subnormal numbers. It needs the same.
 Value RoundToBf16(Value a);
+/// An f32 rounded to the nearest bf16, and still held as an f32. It needs Target::converts_bf16.
+Value RoundToBf16OnGpu(Value a);
 inline Value Abs(Value a) { return Intrinsic("llvm.fabs", {a}); }
 inline Value Sqrt(Value a) { return Intrinsic("llvm.sqrt", {a}); }
 inline Value RoundEven(Value a) { return Intrinsic("llvm.rint", {a}); }

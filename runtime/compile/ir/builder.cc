@@ -11,11 +11,6 @@ void AddIncoming(Value phi, Value value, LLVMBasicBlockRef from) {
   LLVMAddIncoming(phi.ref, &value.ref, &from, 1);
 }
 
-LLVMAttributeRef Attribute(LLVMContextRef context, std::string_view name) {
-  return LLVMCreateEnumAttribute(context, LLVMGetEnumAttributeKindForName(name.data(), name.size()),
-                                 0);
-}
-
 std::vector<LLVMValueRef> Refs(std::span<const Value> values) {
   std::vector<LLVMValueRef> refs;
   for (const Value& value : values) refs.push_back(value.ref);
@@ -75,7 +70,7 @@ LLVMValueRef Builder::Function(const std::string& name, Type result,
   for (Type type : parameters) types.push_back(TypeOf(type));
   function_ = LLVMAddFunction(module_, name.c_str(),
                               LLVMFunctionType(TypeOf(result), types.data(), types.size(), 0));
-  LLVMAddAttributeAtIndex(function_, LLVMAttributeFunctionIndex, Attribute(context_, "nounwind"));
+  LLVMAddAttributeAtIndex(function_, LLVMAttributeFunctionIndex, Attribute("nounwind"));
   stack_block_ = NewBlock();
   const LLVMBasicBlockRef first = NewBlock();
   built_.clear();
@@ -92,8 +87,13 @@ LLVMValueRef Builder::Function(const std::string& name, Type result,
   return function_;
 }
 
-void Builder::AddParameterAttribute(int parameter, std::string_view name) {
-  LLVMAddAttributeAtIndex(function_, parameter + 1, Attribute(context_, name));
+void Builder::AddParameterAttribute(int parameter, std::string_view name, uint64_t value) {
+  LLVMAddAttributeAtIndex(function_, parameter + 1, Attribute(name, value));
+}
+
+LLVMAttributeRef Builder::Attribute(std::string_view name, uint64_t value) const {
+  return LLVMCreateEnumAttribute(context_,
+                                 LLVMGetEnumAttributeKindForName(name.data(), name.size()), value);
 }
 
 Value Builder::Int(Type type, int64_t value) {

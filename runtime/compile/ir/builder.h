@@ -91,7 +91,8 @@ class Builder {
   /// Defines a function. `body` is given its parameters and returns its result, if it has one.
   LLVMValueRef Function(const std::string& name, Type result, std::span<const Type> parameters,
                         absl::FunctionRef<Value(const Values&)> body);
-  void AddParameterAttribute(int parameter, std::string_view name);
+  void AddParameterAttribute(int parameter, std::string_view name, uint64_t value = 0);
+  LLVMAttributeRef Attribute(std::string_view name, uint64_t value = 0) const;
 
   /// Of any integer or floating-point type.
   Value Int(Type type, int64_t value);

@@ -28,22 +28,12 @@ int64_t Greatest(ElementType type) {
 }
 int64_t Least(ElementType type) { return IsSigned(type) ? ~Greatest(type) : 0; }
 
-// The instruction rounds two numbers and packs them. With zero in its low half, the word is an f32.
-Value ConvertOnGpu(Value x) {
-  Builder& b = x.builder();
-  const Value pair[] = {x, b.Float(kFloat32, 0)};
-  return b.Pure("to bf16", 0, kFloat32, 1, pair, [&](LLVMBuilderRef ir) {
-    return LLVMBuildBitCast(ir, b.BuildIntrinsic("llvm.nvvm.ff2bf16x2.rn", {}, pair),
-                            b.TypeOf(kFloat32), "");
-  });
-}
-
 // Brings the result of a register operation back among the values of `type`. Arithmetic may only
 // pass on NaNs that already fit, but a conversion may meet `any_nan`.
 Value Narrow(Value x, ElementType type, bool any_nan = false) {
   if (type == kF16) return Cast(Cast(x, kFloat16), kFloat32);
   if (type == kBF16) {
-    if (x.builder().target().converts_bf16 && !x.is_constant()) return ConvertOnGpu(x);
+    if (x.builder().target().converts_bf16 && !x.is_constant()) return RoundToBf16OnGpu(x);
     any_nan |= !x.builder().target().keeps_nan_payloads;
     const Value bits = Bitcast(x, kInt32);
     const Value rounded = bits + (UnsignedShiftRight(bits, 16) & 1) + 0x7fff;
