@@ -32,8 +32,9 @@ DeviceFacts FactsOf(const ExecutorInfo& device, const RuntimeOptions& options, i
           .unified_memory = device.unified_memory,
           .limits = {chosen(options.memory_limit, device.memory_bytes),
                      chosen(options.pinned_memory_limit, host_share / 2),
+                     // Much more unified memory than a card has free can hang it.
                      chosen(options.unified_memory_limit,
-                            host_share + (device.host_addressable ? 0 : device.memory_bytes))}};
+                            device.host_addressable ? host_share : device.memory_bytes)}};
 }
 
 }  // namespace

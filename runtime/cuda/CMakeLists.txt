@@ -55,9 +55,9 @@ set(CHORUS_CUDA_DEFINITIONS "${definitions}" CACHE INTERNAL "")
 
 chorus_library(cuda
   SOURCES collective_member.cc context.cc cuda_collectives.cc cuda_executor.cc cuda_fence.cc
-          cuda_platform.cc cuda_queue.cc deferred_deleter.cc driver.cc gpu.cc libraries.cc
-          library_search.cc module.cc nccl_fabric.cc poller.cc recorded_event.cc reduce_kernels.cc
-          shared_library.cc
+          cuda_platform.cc cuda_queue.cc deferred_deleter.cc driver.cc gpu.cc handle_pool.cc
+          kernel_graph.cc launch_window.cc libraries.cc library_search.cc module.cc nccl_fabric.cc
+          poller.cc recorded_event.cc reduce_kernels.cc shared_library.cc
           $<IF:$<BOOL:${CHORUS_NCCL_INCLUDE}>,nccl_clique.cc,nccl_absent.cc>
   PUBLIC chorus::device
   PRIVATE chorus::collective ${CMAKE_DL_LIBS})

@@ -3,26 +3,30 @@
 #include <absl/functional/function_ref.h>
 #include <absl/time/time.h>
 
-#include <algorithm>
+#include <chrono>
 
 #include "chorus/runtime/device/wait.h"
 
 namespace chorus::cuda {
 
-/// Pauses between polls of something that cannot wake us. Each is a sixteenth of the wait so far,
-/// within limits, which bounds both the delay that polling adds and the CPU time that it takes.
+/// Pauses between polls of something that cannot wake us.
+///
+/// Whoever waits for a device idles it for as long as a poll comes late. So for the first second a
+/// pause is too short for WaitUntil to sleep in. A longer wait gives its core back, and gets at
+/// most a thousandth longer.
 class Backoff {
  public:
-  absl::Duration Next() {
-    const absl::Duration pause =
-        std::clamp(waited_ / 16, absl::Microseconds(2), absl::Milliseconds(2));
-    waited_ += pause;
-    return pause;
+  static absl::Duration PauseAfter(absl::Duration waited) {
+    return waited < absl::Seconds(1) ? absl::Microseconds(2) : absl::Milliseconds(1);
   }
-  void Reset() { waited_ = absl::ZeroDuration(); }
+
+  absl::Duration Next() const { return PauseAfter(absl::FromChrono(Clock::now() - start_)); }
+  void Reset() { start_ = Clock::now(); }
 
  private:
-  absl::Duration waited_;
+  using Clock = std::chrono::steady_clock;
+
+  Clock::time_point start_ = Clock::now();
 };
 
 /// Returns once `poll` has returned true. It must go on doing so, and must not wait.

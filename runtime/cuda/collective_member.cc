@@ -7,6 +7,7 @@
 
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/cuda/cuda_executor.h"
+#include "chorus/runtime/cuda/launch_window.h"
 #include "chorus/runtime/cuda/libraries.h"
 
 namespace chorus::cuda {
@@ -145,7 +146,11 @@ absl::StatusOr<bool> CollectiveMember::IssueOnNccl(Link& link, Calls calls,
     }
   }
   link.last_call = ++nccl_calls_;
-  CHORUS_RETURN_IF_ERROR(link.clique->Issue(calls, nullptr));
+  {
+    const LaunchWindow window(cancellation);
+    CHORUS_RETURN_IF_ERROR(window.status());
+    CHORUS_RETURN_IF_ERROR(link.clique->Issue(calls, nullptr));
+  }
   for (const CollectiveCall* call : calls) {
     if (const absl::Status status = AbortOnLoss(link.clique, *call->queue); !status.ok()) {
       link.clique->Abort();

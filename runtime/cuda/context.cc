@@ -3,8 +3,28 @@
 #include <utility>
 
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/cuda/launch_window.h"
 
 namespace chorus::cuda {
+namespace {
+
+// How many calls of Relax() this thread has yet to undo, and the mode that the first one found.
+thread_local int relaxations = 0;
+thread_local CUstreamCaptureMode own_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+
+void Relax(const Driver& driver) {
+  if (relaxations++ > 0) return;
+  own_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  driver.ThreadExchangeStreamCaptureMode(&own_mode);
+}
+
+void Unrelax(const Driver& driver) {
+  // If the first exchange failed, it changed neither the thread's mode nor ours.
+  if (--relaxations == 0 && own_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
+    driver.ThreadExchangeStreamCaptureMode(&own_mode);
+}
+
+}  // namespace
 
 absl::StatusOr<DeviceProperties> DeviceProperties::Query(const Driver& driver, int ordinal) {
   DeviceProperties properties{.ordinal = ordinal};
@@ -39,13 +59,18 @@ absl::StatusOr<DeviceProperties> DeviceProperties::Query(const Driver& driver, i
 absl::StatusOr<std::shared_ptr<Context>> Context::Retain(const Driver& driver,
                                                          DeviceProperties properties) {
   CUcontext handle = nullptr;
-  CHORUS_RETURN_IF_ERROR(driver.ToStatus(driver.DevicePrimaryCtxRetain(&handle, properties.device),
-                                         Cat("opening CUDA device ", properties.ordinal)));
+  Relax(driver);
+  const CUresult result = driver.DevicePrimaryCtxRetain(&handle, properties.device);
+  Unrelax(driver);
+  CHORUS_RETURN_IF_ERROR(driver.ToStatus(result, Cat("opening CUDA device ", properties.ordinal)));
   return std::shared_ptr<Context>(new Context(driver, std::move(properties), handle));
 }
 
 Context::~Context() {
+  const DeviceWait wait(*this);
+  Relax(driver_);
   driver_.DevicePrimaryCtxRelease(properties_.device);
+  Unrelax(driver_);
   delete loss_.load();
 }
 
@@ -62,6 +87,7 @@ absl::Status Context::Lose(const absl::Status& cause) {
       Unavailable("CUDA device ", properties_.ordinal, " is lost: ", cause.message()));
   const absl::Status* none = nullptr;
   if (!loss_.compare_exchange_strong(none, loss)) delete loss;
+  DeviceWait::NoteLoss();
   return health();
 }
 
@@ -72,10 +98,13 @@ absl::Status Context::health() const {
 
 absl::Status Context::Push() {
   CHORUS_RETURN_IF_ERROR(health());
-  return Check(driver_.CtxPushCurrent(handle_), "entering the context");
+  CHORUS_RETURN_IF_ERROR(Check(driver_.CtxPushCurrent(handle_), "entering the context"));
+  Relax(driver_);
+  return absl::OkStatus();
 }
 
 void Context::Pop() {
+  Unrelax(driver_);
   CUcontext popped = nullptr;
   driver_.CtxPopCurrent(&popped);
 }
@@ -87,6 +116,11 @@ absl::Status Context::Run(absl::FunctionRef<absl::Status()> work) {
   return status;
 }
 
+absl::Status Context::RunBlocking(absl::FunctionRef<absl::Status()> work) {
+  const DeviceWait wait(*this);
+  return Run(work);
+}
+
 void Context::Clean(absl::FunctionRef<void()> work) {
   // Any call may report an earlier call's error, so one failure proves nothing.
   CUresult result = driver_.CtxPushCurrent(handle_);
@@ -95,6 +129,7 @@ void Context::Clean(absl::FunctionRef<void()> work) {
     Lose(driver_.ToStatus(result, "entering the context")).IgnoreError();
     return;
   }
+  Relax(driver_);
   work();
   Pop();
 }

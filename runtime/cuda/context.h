@@ -32,7 +32,8 @@ struct DeviceProperties {
 /// A share of a device's primary context, and the record of its loss. Safe on any thread.
 ///
 /// The application may use the same context, so it is never reset or reconfigured, and is current
-/// only between a push and its pop.
+/// only between a push and its pop. For that long the thread's capture mode is relaxed too, or else
+/// queries, frees and allocations would fail, and spoil a graph that the application is capturing.
 class Context {
  public:
   static absl::StatusOr<std::shared_ptr<Context>> Retain(const Driver& driver,
@@ -57,6 +58,9 @@ class Context {
   void Pop();
   /// Runs `work` between Push() and Pop().
   absl::Status Run(absl::FunctionRef<absl::Status()> work);
+  /// As Run(), in a DeviceWait, for work that may wait for the whole device: allocating outside a
+  /// pool, loading code, or starting a library.
+  absl::Status RunBlocking(absl::FunctionRef<absl::Status()> work);
   /// Runs `work`, which ends or releases something, with the context current even if the device
   /// is lost. If the context cannot be entered at all, the device is marked lost instead.
   void Clean(absl::FunctionRef<void()> work);

@@ -10,7 +10,7 @@ CudaExecutor::CudaExecutor(std::shared_ptr<Gpu> gpu, int index, int sharers)
       info_{.platform = "cuda",
             .index = index,
             .ordinal = gpu_->properties().ordinal,
-            .memory_bytes = gpu_->properties().memory_bytes / sharers,
+            .memory_bytes = gpu_->usable_bytes() / sharers,
             .unified_memory = gpu_->properties().unified_memory} {}
 
 absl::StatusOr<std::unique_ptr<CommandQueue>> CudaExecutor::CreateQueue() {

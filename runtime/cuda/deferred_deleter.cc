@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "chorus/runtime/core/status.h"
+#include "chorus/runtime/cuda/launch_window.h"
 #include "chorus/runtime/device/wait.h"
 
 namespace chorus::cuda {
@@ -13,6 +14,7 @@ absl::Status DeferredDeleter::Start() {
 
 void DeferredDeleter::Submit(Job job) {
   auto task = [context = context_, job = std::move(job)] {
+    const DeviceWait wait(*context);
     context->Clean([&] { job(context->driver()); });
   };
   queue_->Submit(std::move(task)).IgnoreError();

@@ -24,7 +24,7 @@ class DeferredDeleter {
 
   /// Starts the thread, so that no job can be refused for want of one.
   absl::Status Start();
-  /// Has `job` run with the context current. Never blocks. Any thread.
+  /// Has `job` run with the context current, in a DeviceWait. Never blocks. Any thread.
   void Submit(Job job);
   /// Blocks until the jobs submitted so far have run. Any other thread.
   absl::Status Flush();

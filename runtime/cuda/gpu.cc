@@ -1,5 +1,6 @@
 #include "chorus/runtime/cuda/gpu.h"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -18,6 +19,7 @@ absl::StatusOr<std::shared_ptr<Gpu>> Gpu::Open(const Driver& driver, DevicePrope
   if (gpu->properties().memory_pools) {
     CHORUS_RETURN_IF_ERROR(gpu->context_->Run([&] { return gpu->CreatePool(); }));
   }
+  CHORUS_RETURN_IF_ERROR(gpu->context_->Run([&] { return gpu->MeasureMemory(); }));
   return gpu;
 }
 
@@ -28,6 +30,7 @@ Gpu::Gpu(std::shared_ptr<Context> context, const TaskQueueFactory& queues)
       poller_queue_(queues("chorus-poller")) {}
 
 Gpu::~Gpu() {
+  Dispose([handles = handles_](const Driver&) { handles->DestroyAll(); });
   Dispose([pool = pool_, stream = pool_stream_](const Driver& driver) {
     if (stream != nullptr) {
       driver.StreamSynchronize(stream);
@@ -58,6 +61,17 @@ absl::Status Gpu::CreatePool() {
       "configuring a memory pool");
 }
 
+absl::Status Gpu::MeasureMemory() {
+  size_t free = 0, total = 0;
+  CHORUS_RETURN_IF_ERROR(context_->Check(driver().MemGetInfo(&free, &total), "measuring memory"));
+  // This much is left for what no limit counts: code, programs' constants, the libraries' own
+  // memory and the driver's rounding.
+  const size_t headroom = std::min(free / 8, size_t{1} << 30);
+  // An Allocator rounds each block up by at most a sixteenth.
+  usable_bytes_ = static_cast<int64_t>((free - headroom) / 17 * 16);
+  return absl::OkStatus();
+}
+
 void Gpu::ShareWith(const Gpu& peer) {
   if (pool_ == nullptr) return;
   context_->Clean([&] {
@@ -76,46 +90,47 @@ absl::StatusOr<void*> Gpu::Allocate(MemoryKind kind, int64_t size) {
                          ") does not support unified memory");
   }
   const auto bytes = static_cast<size_t>(std::max<int64_t>(size, 1));
-  CHORUS_RETURN_IF_ERROR(context_->Push());
   absl::StatusOr<void*> address = TryAllocate(kind, bytes);
-  context_->Pop();
   if (!absl::IsResourceExhausted(address.status())) return address;
-
   CHORUS_RETURN_IF_ERROR(Reclaim());
-  CHORUS_RETURN_IF_ERROR(context_->Push());
-  address = TryAllocate(kind, bytes);
-  context_->Pop();
-  return address;
+  return TryAllocate(kind, bytes);
 }
 
 absl::StatusOr<void*> Gpu::TryAllocate(MemoryKind kind, size_t size) {
   CUdeviceptr address = 0;
-  CUresult result = CUDA_SUCCESS;
+  const auto allocate = [&] {
+    const CUresult result = CallAllocator(kind, size, address);
+    if (result == CUDA_SUCCESS) return absl::OkStatus();
+    return context_->Check(result, Cat("allocating ", size, " bytes of ", Name(kind), " memory"));
+  };
+  const bool pooled = kind == MemoryKind::kDevice && pool_ != nullptr;
+  CHORUS_RETURN_IF_ERROR(pooled ? context_->Run(allocate) : context_->RunBlocking(allocate));
+  return reinterpret_cast<void*>(address);
+}
+
+CUresult Gpu::CallAllocator(MemoryKind kind, size_t size, CUdeviceptr& address) {
   if (kind == MemoryKind::kPinnedHost) {
     void* pinned = nullptr;
-    result =
+    const CUresult result =
         driver().MemHostAlloc(&pinned, size, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
     address = ToDevicePointer(pinned);
-  } else if (kind == MemoryKind::kUnified) {
-    result = driver().MemAllocManaged(&address, size, CU_MEM_ATTACH_GLOBAL);
-  } else if (pool_ == nullptr) {
-    result = driver().MemAlloc(&address, size);
-  } else {
-    result = driver().MemAllocFromPoolAsync(&address, size, pool_, pool_stream_);
-    if (result == CUDA_SUCCESS) {
-      // Only then may other streams use it.
-      result = driver().StreamSynchronize(pool_stream_);
-      if (result != CUDA_SUCCESS) driver().MemFreeAsync(address, pool_stream_);
-    }
+    return result;
   }
-  if (result == CUDA_SUCCESS) return reinterpret_cast<void*>(address);
-  return context_->Check(result, Cat("allocating ", size, " bytes of ", Name(kind), " memory"));
+  if (kind == MemoryKind::kUnified)
+    return driver().MemAllocManaged(&address, size, CU_MEM_ATTACH_GLOBAL);
+  if (pool_ == nullptr) return driver().MemAlloc(&address, size);
+  CUresult result = driver().MemAllocFromPoolAsync(&address, size, pool_, pool_stream_);
+  if (result != CUDA_SUCCESS) return result;
+  // Only then may other streams use it.
+  result = driver().StreamSynchronize(pool_stream_);
+  if (result != CUDA_SUCCESS) driver().MemFreeAsync(address, pool_stream_);
+  return result;
 }
 
 absl::Status Gpu::Reclaim() {
   CHORUS_RETURN_IF_ERROR(deleter_.Flush());
   if (pool_ == nullptr) return absl::OkStatus();
-  return context_->Run([&] {
+  return context_->RunBlocking([&] {
     CHORUS_RETURN_IF_ERROR(
         context_->Check(driver().StreamSynchronize(pool_stream_), "waiting for frees"));
     return context_->Check(driver().MemPoolTrimTo(pool_, 0), "trimming the memory pool");
@@ -132,6 +147,17 @@ void Gpu::Free(MemoryKind kind, void* address) {
       driver.MemFree(ToDevicePointer(address));
     }
   });
+}
+
+absl::StatusOr<std::shared_ptr<void>> Gpu::BorrowHandle(
+    LibraryName library, absl::FunctionRef<absl::Status(void*& handle)> create,
+    HandlePool::Destroy destroy) {
+  const auto create_in_context = [&]() -> absl::StatusOr<void*> {
+    void* handle = nullptr;
+    CHORUS_RETURN_IF_ERROR(context_->RunBlocking([&] { return create(handle); }));
+    return handle;
+  };
+  return handles_->Borrow(library, create_in_context, std::move(destroy));
 }
 
 absl::StatusOr<std::shared_ptr<CudaFence>> Gpu::Record(CUstream stream,

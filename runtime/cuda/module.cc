@@ -14,7 +14,7 @@ absl::StatusOr<std::unique_ptr<Module>> Module::Load(std::shared_ptr<Gpu> gpu,
   CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
   void* values[] = {log, reinterpret_cast<void*>(sizeof(log) - 1)};
   CUmodule handle = nullptr;
-  const absl::Status status = context.Run([&] {
+  const absl::Status status = context.RunBlocking([&] {
     return context.Check(
         context.driver().ModuleLoadDataEx(&handle, ptx.c_str(), 2, options, values),
         "loading kernels");
@@ -31,7 +31,7 @@ Module::~Module() {
 absl::StatusOr<CUfunction> Module::Kernel(const std::string& name) const {
   Context& context = *gpu_->context();
   CUfunction kernel = nullptr;
-  CHORUS_RETURN_IF_ERROR(context.Run([&] {
+  CHORUS_RETURN_IF_ERROR(context.RunBlocking([&] {
     CUresult result = context.driver().ModuleGetFunction(&kernel, handle_, name.c_str());
     if (result == CUDA_SUCCESS) result = context.driver().FuncLoad(kernel);
     return context.Check(result, Cat("loading kernel ", name));

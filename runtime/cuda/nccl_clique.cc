@@ -11,6 +11,7 @@
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/cuda/backoff.h"
 #include "chorus/runtime/cuda/cuda_queue.h"
+#include "chorus/runtime/cuda/launch_window.h"
 #include "chorus/runtime/cuda/libraries.h"
 
 namespace chorus::cuda {
@@ -92,16 +93,22 @@ class Clique final : public NcclClique {
       AbortNow();
       return;
     }
-    absl::Status status = Grouped([&](size_t rank) {
-      CHORUS_RETURN_IF_ERROR(contexts_[rank]->health());
-      return nccl_.Check(nccl_.CommFinalize(communicators_[rank]));
+    const DeviceWait wait(*contexts_[0]);
+    absl::Status status;
+    InContext([&] {
+      status = Grouped([&](size_t rank) {
+        CHORUS_RETURN_IF_ERROR(contexts_[rank]->health());
+        return nccl_.Check(nccl_.CommFinalize(communicators_[rank]));
+      });
     });
     if (status.ok()) status = AwaitProgress(nullptr);
     if (!status.ok()) {
       AbortNow();
       return;
     }
-    for (const ncclComm_t communicator : communicators_) nccl_.CommDestroy(communicator);
+    InContext([&] {
+      for (const ncclComm_t communicator : communicators_) nccl_.CommDestroy(communicator);
+    });
   }
 
   absl::Status StartConnecting(std::string_view id) {
@@ -198,12 +205,26 @@ class Clique final : public NcclClique {
     return status;
   }
 
-  void AbortNow() {
-    const bool grouped = nccl_.GroupStart() == ncclSuccess;
-    for (const ncclComm_t communicator : communicators_) {
-      if (communicator != nullptr) nccl_.CommAbort(communicator);
+  // NCCL leaves a context current on a thread that had none, and its frees must not spoil a
+  // capture.
+  void InContext(absl::FunctionRef<void()> calls) {
+    bool made = false;
+    for (size_t rank = 0; rank < contexts_.size() && !made; ++rank) {
+      contexts_[rank]->Clean([&] {
+        calls();
+        made = true;
+      });
     }
-    if (grouped) nccl_.GroupEnd();
+  }
+
+  void AbortNow() {
+    InContext([&] {
+      const bool grouped = nccl_.GroupStart() == ncclSuccess;
+      for (const ncclComm_t communicator : communicators_) {
+        if (communicator != nullptr) nccl_.CommAbort(communicator);
+      }
+      if (grouped) nccl_.GroupEnd();
+    });
   }
 
   absl::Status IssueRank(const CollectiveCall& call, size_t rank) {
@@ -262,6 +283,8 @@ absl::StatusOr<std::shared_ptr<NcclClique>> NcclClique::Connect(
   CHORUS_ASSIGN_OR_RETURN(const Nccl nccl, Nccl::Open());
   CHORUS_ASSIGN_OR_RETURN(const std::string id, NewId());
   const auto size = static_cast<int>(contexts.size());
+  // NCCL allocates and loads its kernels as it connects.
+  const DeviceWait wait(*contexts[0]);
   auto clique = std::make_shared<Clique>(nccl, std::move(contexts), 0, size);
   CHORUS_RETURN_IF_ERROR(clique->StartConnecting(id));
   CHORUS_RETURN_IF_ERROR(clique->FinishConnecting(cancellation));

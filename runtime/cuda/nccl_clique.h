@@ -45,8 +45,8 @@ class NcclClique {
   /// Whether NCCL's work on the host has ended, or else an error that it has met at any time.
   virtual absl::StatusOr<bool> Poll() = 0;
   /// Queues the collective on each rank's queue. Those of a whole group have fences that then fail
-  /// if the clique is aborted. One thread at a time. A failure aborts, as does `cancellation` if it
-  /// is given.
+  /// if the clique is aborted. One thread at a time, in a LaunchWindow. A failure aborts, as does
+  /// `cancellation` if it is given.
   virtual absl::Status Issue(std::span<const CollectiveCall* const> ranks,
                              const Cancellation* cancellation) = 0;
   /// Ends the running kernels, which would wait for ever on a lost GPU. Any thread; may block.

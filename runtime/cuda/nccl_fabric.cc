@@ -12,6 +12,7 @@
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/cuda/backoff.h"
 #include "chorus/runtime/cuda/cuda_executor.h"
+#include "chorus/runtime/cuda/launch_window.h"
 #include "chorus/runtime/cuda/nccl_clique.h"
 
 namespace chorus {
@@ -42,6 +43,9 @@ absl::Status CheckDevices(ReplicaGroup group, std::span<const std::string_view> 
 
 absl::Status RunToEnd(NcclClique& clique, const CollectiveCall& call,
                       const Cancellation& cancellation) {
+  // Another rank may be in this process, and only our kernel's end shows that it has launched.
+  const LaunchWindow window(cancellation);
+  CHORUS_RETURN_IF_ERROR(window.status());
   const CollectiveCall* const rank = &call;
   CHORUS_RETURN_IF_ERROR(clique.Issue({&rank, 1}, &cancellation));
   CHORUS_ASSIGN_OR_RETURN(const FenceRef recorded, call.queue->Record());
@@ -115,10 +119,9 @@ class NcclFabric final : public Fabric {
       attempt = NcclClique::Join(context_, id, party.index, static_cast<int>(party.devices.size()));
 
     const absl::Time deadline = absl::Now() + NcclClique::kDeadline;
-    Backoff backoff;
     Standing standing = kUnready;
     while (standing == kUnready) {
-      absl::SleepFor(backoff.Next());
+      absl::SleepFor(absl::Milliseconds(1));
       absl::StatusOr<bool> ready = attempt.ok() ? (*attempt)->Poll() : attempt.status();
       if (absl::Now() > deadline) ready = DeadlineExceeded("NCCL makes no progress");
       if (!ready.ok()) attempt = ready.status();

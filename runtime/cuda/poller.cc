@@ -42,6 +42,7 @@ void Poller::Run() {
     if (PollStreams()) backoff.Reset();
     if (streams_.empty()) {
       WaitUntil(this, [&] { return !inbox_.empty() || stopped(); });
+      backoff.Reset();
     } else if (WaitUntil(this, [&] { return !inbox_.empty(); }, backoff.Next())) {
       backoff.Reset();
     }

@@ -16,7 +16,8 @@ namespace chorus::cuda {
 /// Turns the completion of one GPU's events into callbacks.
 ///
 /// It polls, because the driver drops host functions after an error. It asks only about the oldest
-/// watched fence of each stream, and sleeps when it watches none.
+/// watched fence of each stream, and sleeps when it watches none. See Backoff for how often it
+/// asks.
 class Poller {
  public:
   using Callback = std::function<void(absl::Status)>;

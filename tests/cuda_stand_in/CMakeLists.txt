@@ -6,8 +6,8 @@ endif()
 set(CHORUS_STAND_IN_DIR ${PROJECT_BINARY_DIR}/cuda-stand-in CACHE INTERNAL "")
 
 add_library(cuda_stand_in SHARED
-  address_space.cc cublas.cc cudart.cc driver_devices.cc driver_kernels.cc driver_lookup.cc
-  driver_memory.cc driver_streams.cc machine.cc versions.cc
+  address_space.cc cublas.cc cudart.cc driver_devices.cc driver_graphs.cc driver_kernels.cc
+  driver_lookup.cc driver_memory.cc driver_streams.cc machine.cc versions.cc
   ptx/data_movement.cc ptx/decode.cc ptx/float_ops.cc ptx/integer_ops.cc ptx/interpreter.cc
   ptx/kernel_parser.cc ptx/parser.cc ptx/tokens.cc)
 set(aliases libcublas.so.${CHORUS_CUDA_MAJOR} libcudart.so.${CHORUS_CUDA_MAJOR})

@@ -67,7 +67,11 @@ Allocation& AddressSpace::Allocate(Kind kind, int device, size_t size) {
   auto* bytes = static_cast<std::byte*>(NewPoisoned(size));
   if (bytes == nullptr) throw Failure{CUDA_ERROR_OUT_OF_MEMORY};
   auto address = reinterpret_cast<uint64_t>(bytes);
-  if (kind == Kind::kDevice) {
+  const auto freed = freed_.find(size);
+  if (kind == Kind::kDevice && freed != freed_.end() && !freed->second.empty()) {
+    address = freed->second.back();
+    freed->second.pop_back();
+  } else if (kind == Kind::kDevice) {
     address = next_device_address_;
     next_device_address_ += RoundUp(size, kAlignment) + 4096;
   }
@@ -76,7 +80,14 @@ Allocation& AddressSpace::Allocate(Kind kind, int device, size_t size) {
 
 void AddressSpace::Free(uint64_t address) {
   const auto node = allocations_.extract(address);
-  if (node) DeletePoisoned(node.mapped().bytes, node.mapped().size);
+  if (!node) return;
+  DeletePoisoned(node.mapped().bytes, node.mapped().size);
+  if (reuse_ && IsDeviceAddress(address)) freed_[node.mapped().size].push_back(address);
+}
+
+void AddressSpace::ReuseAddresses(bool reuse) {
+  reuse_ = reuse;
+  freed_.clear();
 }
 
 Allocation* AddressSpace::Find(uint64_t address) {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <vector>
 
 namespace chorus::stand_in {
 
@@ -28,12 +29,14 @@ struct Allocation {
 /// All memory that the driver knows. New and freed bytes are 0xFF, which is NaN in every format.
 ///
 /// Device addresses lie outside the range that a process can map, so the host faults on them, and
-/// are never reused, so a stale one is always caught.
+/// by default are never reused, so a stale one is always caught.
 class AddressSpace {
  public:
   /// Throws CUDA_ERROR_OUT_OF_MEMORY if the host has no room.
   Allocation& Allocate(Kind kind, int device, size_t size);
   void Free(uint64_t address);
+  /// See Options::reuse_addresses. Forgets the addresses that have been freed so far.
+  void ReuseAddresses(bool reuse);
 
   /// The allocation that contains `address`, or null.
   Allocation* Find(uint64_t address);
@@ -52,6 +55,9 @@ class AddressSpace {
 
   std::map<uint64_t, Allocation> allocations_;
   uint64_t next_device_address_ = kDeviceBase;
+  bool reuse_ = false;
+  /// Device addresses to reuse, by size.
+  std::map<size_t, std::vector<uint64_t>> freed_;
 };
 
 }  // namespace chorus::stand_in

@@ -91,8 +91,9 @@ cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arg
     Require(Registry().contains(stub), "the kernel is not registered");
     Registered& registered = Registry()[stub];
     if (registered.kernel == nullptr) registered.kernel = Load(registered);
-    EnqueueKernel(Get<Stream>(stream), registered.kernel, {grid.x, grid.y, grid.z},
-                  {block.x, block.y, block.z}, shared_bytes, arguments);
+    Enqueue(Get<Stream>(stream),
+            KernelCommand(registered.kernel, {grid.x, grid.y, grid.z}, {block.x, block.y, block.z},
+                          shared_bytes, arguments));
   });
   if (result == CUDA_SUCCESS) return cudaSuccess;
   return last_error = cudaErrorLaunchFailure;

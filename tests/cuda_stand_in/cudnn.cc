@@ -10,8 +10,6 @@
 namespace chorus::stand_in {
 namespace {
 
-constexpr size_t kWorkspaceBytes = 1000;
-
 struct Handle : Resource {
   static constexpr const char* kKind = "cuDNN handle";
   CUstream stream = nullptr;
@@ -131,8 +129,10 @@ struct Problem {
 };
 
 cudnnStatus_t DnnCall(const char* name, unsigned traits, absl::FunctionRef<void()> body) {
-  return Call(name, traits, body) == CUDA_SUCCESS ? CUDNN_STATUS_SUCCESS
-                                                  : CUDNN_STATUS_EXECUTION_FAILED;
+  const CUresult result = Call(name, traits, body);
+  return result == CUDA_SUCCESS               ? CUDNN_STATUS_SUCCESS
+         : result == CUDA_ERROR_NOT_SUPPORTED ? CUDNN_STATUS_NOT_SUPPORTED
+                                              : CUDNN_STATUS_EXECUTION_FAILED;
 }
 
 void Describe(Array& array, cudnnDataType_t type, int rank, const int* sizes) {
@@ -141,8 +141,12 @@ void Describe(Array& array, cudnnDataType_t type, int rank, const int* sizes) {
   std::copy_n(sizes, rank, array.sizes.begin());
 }
 
-// The first candidate is unsupported and the second is not deterministic; only the third runs.
-constexpr int kAlgorithm = 1;
+// The first candidate is unsupported and the second is not deterministic. Only these two run.
+constexpr int kFirstChoice = 1, kSecondChoice = 3;
+
+size_t WorkspaceBytes(int algorithm) {
+  return algorithm == kFirstChoice ? 1000 : algorithm == kSecondChoice ? 3000 : 0;
+}
 
 template <class Candidate>
 cudnnStatus_t List(cudnnHandle_t handle, std::array<const void*, 4> problem, int room, int* count,
@@ -154,8 +158,9 @@ cudnnStatus_t List(cudnnHandle_t handle, std::array<const void*, 4> problem, int
     const Candidate all[] = {
         {Algorithm(2), CUDNN_STATUS_NOT_SUPPORTED, 0, 0, CUDNN_DETERMINISTIC},
         {Algorithm(0), CUDNN_STATUS_SUCCESS, 0, 0, CUDNN_NON_DETERMINISTIC},
-        {Algorithm(kAlgorithm), CUDNN_STATUS_SUCCESS, 0, kWorkspaceBytes, CUDNN_DETERMINISTIC}};
-    *count = std::min(room, 3);
+        {Algorithm(kFirstChoice), CUDNN_STATUS_SUCCESS, 0, 0, CUDNN_DETERMINISTIC},
+        {Algorithm(kSecondChoice), CUDNN_STATUS_SUCCESS, 0, 0, CUDNN_DETERMINISTIC}};
+    *count = std::min(room, 4);
     std::copy_n(all, *count, candidates);
   });
 }
@@ -163,7 +168,7 @@ cudnnStatus_t List(cudnnHandle_t handle, std::array<const void*, 4> problem, int
 cudnnStatus_t Measure(cudnnHandle_t handle, int algorithm, size_t* bytes) {
   return DnnCall("cudnnGetConvolutionWorkspaceSize", kContext, [&] {
     Get<Handle>(handle);
-    *bytes = algorithm == kAlgorithm ? kWorkspaceBytes : 0;
+    *bytes = WorkspaceBytes(algorithm);
   });
 }
 
@@ -172,10 +177,14 @@ cudnnStatus_t Convolve(const char* name, cudnnHandle_t handle, std::array<const 
                        void* workspace, size_t bytes, const void* alpha, const void* beta) {
   return DnnCall(name, kContext, [&] {
     const Problem problem(described[0], described[1], described[2], described[3]);
-    Require(algorithm == kAlgorithm, "the algorithm is unsupported or not deterministic");
-    Require(bytes >= kWorkspaceBytes && reinterpret_cast<uintptr_t>(workspace) % 16 == 0,
+    Require(algorithm == kFirstChoice || algorithm == kSecondChoice,
+            "the algorithm is unsupported or not deterministic");
+    Require(bytes >= WorkspaceBytes(algorithm) && reinterpret_cast<uintptr_t>(workspace) % 16 == 0,
             "the workspace is too small, or misaligned");
     RequireOneAndZero(alpha, beta, problem.arrays[0].type == CUDNN_DATA_DOUBLE);
+    if (TheMachine().refused_cudnn_algorithms > (algorithm == kFirstChoice ? 0 : 1))
+      throw Failure{CUDA_ERROR_NOT_SUPPORTED};
+    ++TheMachine().work.cudnn_calls;
     Enqueue(Get<Stream>(Get<Handle>(handle).stream), {name, [=, device = CurrentDevice().ordinal] {
                                                         Scribble(device, workspace, bytes);
                                                         problem.Run(device, addresses, result);
@@ -187,7 +196,10 @@ cudnnStatus_t Convolve(const char* name, cudnnHandle_t handle, std::array<const 
 
 extern "C" {
 
-const char* cudnnGetErrorString(cudnnStatus_t) { return "CUDNN_STATUS_EXECUTION_FAILED"; }
+const char* cudnnGetErrorString(cudnnStatus_t status) {
+  return status == CUDNN_STATUS_NOT_SUPPORTED ? "CUDNN_STATUS_NOT_SUPPORTED"
+                                              : "CUDNN_STATUS_EXECUTION_FAILED";
+}
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   return DnnCall("cudnnCreate", kContext | kBlocks, [&] { Create<Handle>(handle); });
@@ -196,7 +208,7 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
   return DnnCall("cudnnDestroy", kContext | kBlocks | kReleases, [&] {
     Destroy<Handle>(handle);
-    Drain(CurrentDevice());
+    SynchronizeContext(CurrentDevice());
   });
 }
 

@@ -42,6 +42,7 @@ void ResetContext(Device& device) {
   }
   for (const uint64_t address : addresses) machine.memory.Free(address);
   device.bytes_in_use = 0;
+  device.managed_bytes = 0;
 }
 
 struct ErrorText {
@@ -164,6 +165,13 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
     if (ContextStack().empty()) throw Failure{CUDA_ERROR_INVALID_CONTEXT, "a pop without a push"};
     if (context != nullptr) *context = reinterpret_cast<CUcontext>(ContextStack().back());
     ContextStack().pop_back();
+  });
+}
+
+CUresult cuCtxSynchronize() {
+  return Call("cuCtxSynchronize", kContext | kBlocks, [&] {
+    SynchronizeContext(CurrentDevice());
+    if (CurrentDevice().error != CUDA_SUCCESS) throw Failure{CurrentDevice().error};
   });
 }
 

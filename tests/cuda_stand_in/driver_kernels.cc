@@ -58,8 +58,14 @@ void WriteLog(const std::string& text, unsigned count, const CUjit_option* optio
 
 }  // namespace
 
-void EnqueueKernel(Stream& stream, std::weak_ptr<const ptx::Kernel> weak_kernel, ptx::Dim3 grid,
-                   ptx::Dim3 block, size_t shared_bytes, void** arguments) {
+std::shared_ptr<const ptx::Kernel> LoadedKernel(CUfunction handle) {
+  const Function& function = Get<Function>(handle);
+  Require(function.loaded, "the kernel would be loaded lazily, which can deadlock");
+  return function.kernel;
+}
+
+Command KernelCommand(std::weak_ptr<const ptx::Kernel> weak_kernel, ptx::Dim3 grid, ptx::Dim3 block,
+                      size_t shared_bytes, void** arguments) {
   const std::shared_ptr<const ptx::Kernel> kernel = weak_kernel.lock();
   Require(grid.count() > 0 && grid.x < 1U << 31 && grid.y < 1 << 16 && grid.z < 1 << 16,
           "the grid is empty or too large");
@@ -73,16 +79,17 @@ void EnqueueKernel(Stream& stream, std::weak_ptr<const ptx::Kernel> weak_kernel,
                      .dynamic_shared_bytes = shared_bytes,
                      .parameters = std::vector<std::byte>(kernel->parameter_bytes),
                      .memory = &TheMachine().memory,
-                     .device = stream.device->ordinal};
+                     .device = CurrentDevice().ordinal};
   for (const ptx::Parameter& parameter : kernel->parameters) {
     std::memcpy(&launch.parameters[parameter.offset], *arguments++, parameter.size);
   }
-  Enqueue(stream, {"kernel", [weak_kernel = std::move(weak_kernel), launch = std::move(launch)] {
-                     const std::shared_ptr<const ptx::Kernel> live = weak_kernel.lock();
-                     Require(live != nullptr, "its module has been unloaded");
-                     // Each order hides some missing barriers, so launches take turns.
-                     ptx::Run(*live, launch, /*backwards=*/TheMachine().launches++ % 2 == 1);
-                   }});
+  auto run = [weak_kernel = std::move(weak_kernel), launch = std::move(launch)] {
+    const std::shared_ptr<const ptx::Kernel> live = weak_kernel.lock();
+    Require(live != nullptr, "its module has been unloaded");
+    // Each order hides some missing barriers, so launches take turns.
+    ptx::Run(*live, launch, /*backwards=*/TheMachine().launches++ % 2 == 1);
+  };
+  return {.name = "kernel", .run = std::move(run), .kernel = true};
 }
 
 extern "C" {
@@ -127,11 +134,10 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** arguments, void** extra) {
   return Call("cuLaunchKernel", kContext, [&] {
-    const Function& function = Get<Function>(handle);
-    Require(function.loaded, "the kernel would be loaded lazily, which can deadlock");
     Require(extra == nullptr, "the stand-in takes no packed arguments");
-    EnqueueKernel(Get<Stream>(stream), function.kernel, {grid_x, grid_y, grid_z},
-                  {block_x, block_y, block_z}, shared_bytes, arguments);
+    Enqueue(Get<Stream>(stream),
+            KernelCommand(LoadedKernel(handle), {grid_x, grid_y, grid_z},
+                          {block_x, block_y, block_z}, shared_bytes, arguments));
   });
 }
 

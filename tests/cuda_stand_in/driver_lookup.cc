@@ -39,8 +39,11 @@ const EntryPoint kEntryPoints[] = {
     ENTRY(cuFuncLoad, 12040),
     ENTRY(cuGetErrorName, 6000),
     ENTRY(cuGetErrorString, 6000),
+    ENTRY(cuGraphAddKernelNode, 12000),
+    ENTRY(cuGraphCreate, 10000),
     ENTRY(cuGraphDestroy, 10000),
     ENTRY(cuGraphExecDestroy, 10000),
+    ENTRY(cuGraphExecKernelNodeSetParams, 12000),
     ENTRY(cuGraphInstantiateWithFlags, 11040),
     ENTRY(cuGraphLaunch, 10000),
     ENTRY(cuInit, 2000),
@@ -53,6 +56,7 @@ const EntryPoint kEntryPoints[] = {
     ENTRY(cuMemFree, 3020),
     ENTRY(cuMemFreeAsync, 11020),
     ENTRY(cuMemFreeHost, 2000),
+    ENTRY(cuMemGetInfo, 3020),
     ENTRY(cuMemHostAlloc, 2020),
     ENTRY(cuMemPoolCreate, 11020),
     ENTRY(cuMemPoolDestroy, 11020),
@@ -74,6 +78,7 @@ const EntryPoint kEntryPoints[] = {
     ENTRY(cuStreamQuery, 2000),
     ENTRY(cuStreamSynchronize, 2000),
     ENTRY(cuStreamWaitEvent, 3020),
+    ENTRY(cuThreadExchangeStreamCaptureMode, 10010),
 };
 #undef ENTRY
 

@@ -18,18 +18,39 @@ struct Pool : Resource {
 
 AddressSpace& Memory() { return TheMachine().memory; }
 
+/// What a block takes from its device.
+int64_t Footprint(size_t size) {
+  constexpr size_t kGranule = 512;
+  return static_cast<int64_t>((size + kGranule - 1) / kGranule * kGranule);
+}
+
+int64_t FreeBytes(const Device& device) {
+  const Options& options = TheMachine().options;
+  return options.device_bytes - options.foreign_bytes - device.bytes_in_use;
+}
+
+Allocation& AllocateManaged(Device& device, size_t size) {
+  Require(TheMachine().options.oversubscription ||
+              std::cmp_less_equal(size, FreeBytes(device) - device.managed_bytes),
+          "managed memory exceeds what the device has free, which can hang it");
+  Allocation& allocation = Memory().Allocate(Kind::kManaged, device.ordinal, size);
+  device.managed_bytes += static_cast<int64_t>(size);
+  return allocation;
+}
+
 Allocation& Allocate(Kind kind, size_t size, Pool* pool = nullptr) {
   Require(size > 0, "an allocation of zero bytes");
   Device& device = CurrentDevice();
-  if (kind != Kind::kDevice) return Memory().Allocate(kind, device.ordinal, size);
+  if (kind == Kind::kManaged) return AllocateManaged(device, size);
+  if (kind == Kind::kPinned) return Memory().Allocate(kind, device.ordinal, size);
   const int64_t spare = pool == nullptr ? 0 : pool->spare_bytes;
-  if (size > static_cast<size_t>(TheMachine().options.device_bytes - device.bytes_in_use + spare)) {
+  const int64_t room = FreeBytes(device) + spare;
+  if (std::cmp_greater(size, room) || Footprint(size) > room)
     throw Failure{CUDA_ERROR_OUT_OF_MEMORY};
-  }
   Allocation& allocation = Memory().Allocate(kind, device.ordinal, size);
-  const int64_t reused = std::min<int64_t>(spare, size);
+  const int64_t reused = std::min(spare, Footprint(size));
   if (pool != nullptr) pool->spare_bytes -= reused;
-  device.bytes_in_use += static_cast<int64_t>(size) - reused;
+  device.bytes_in_use += Footprint(size) - reused;
   return allocation;
 }
 
@@ -48,7 +69,8 @@ void Free(uint64_t address, bool pinned) {
           "this kind of memory is freed by another call");
   allocation.doomed = true;
   Drain(CurrentDevice());
-  if (allocation.kind == Kind::kDevice) CurrentDevice().bytes_in_use -= allocation.size;
+  if (allocation.kind == Kind::kDevice) CurrentDevice().bytes_in_use -= Footprint(allocation.size);
+  if (allocation.kind == Kind::kManaged) CurrentDevice().managed_bytes -= allocation.size;
   Memory().Free(address);
 }
 
@@ -95,6 +117,13 @@ void CheckManaged(uint64_t address, size_t size, CUmemLocation location) {
 }  // namespace
 
 extern "C" {
+
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  return Call("cuMemGetInfo", kContext, [&] {
+    *free = FreeBytes(CurrentDevice());
+    *total = TheMachine().options.device_bytes;
+  });
+}
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
   return Call("cuMemAlloc", kContext | kBlocks, [&] {
@@ -193,7 +222,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
     Require(allocation.owner != nullptr, "the memory is not from a pool");
     allocation.doomed = true;
     const auto free = [&allocation, device = stream.device] {
-      const auto size = static_cast<int64_t>(allocation.size);
+      const int64_t size = Footprint(allocation.size);
       const auto owner = TheMachine().resources.find(reinterpret_cast<uintptr_t>(allocation.owner));
       auto* pool =
           owner == TheMachine().resources.end() ? nullptr : static_cast<Pool*>(owner->second.get());

@@ -61,12 +61,36 @@ thread_local bool executing = false;
 
 struct ThreadState {
   ~ThreadState() {
-    if (contexts.empty()) return;
+    if (contexts.empty() && capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL) return;
     const std::lock_guard lock(TheState().mutex);
-    ReportViolation("thread exit", "a context was pushed and never popped");
+    ReportViolation("thread exit", contexts.empty() ? "the capture mode was never put back"
+                                                    : "a context was pushed and never popped");
   }
   std::vector<Device*> contexts;
+  CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 };
+
+ThreadState& ThisThread() {
+  thread_local ThreadState state;
+  return state;
+}
+
+// The rule that cuda.h gives under cuThreadExchangeStreamCaptureMode.
+bool ForbidsUnsafeCalls(const Stream& stream) {
+  if (CaptureMode() == CU_STREAM_CAPTURE_MODE_RELAXED) return false;
+  if (stream.capture->thread == std::this_thread::get_id())
+    return stream.capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+  return CaptureMode() == CU_STREAM_CAPTURE_MODE_GLOBAL &&
+         stream.capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+}
+
+void SpoilCaptures(absl::FunctionRef<bool(const Stream&)> conflicts) {
+  bool spoiled = false;
+  for (const std::shared_ptr<Stream>& stream : TheMachine().capturing_streams) {
+    if (conflicts(*stream)) spoiled = stream->capture->invalid = true;
+  }
+  if (spoiled) throw Failure{CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not allowed during a capture"};
+}
 
 bool IsSticky(int error) {
   return error == 226 || error == 700 || error == 702 || error == 710 ||
@@ -86,10 +110,7 @@ void CheckTraits(unsigned traits) {
   if ((traits & kBeforeInit) == 0 && !TheMachine().initialized) {
     throw Failure{CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded"};
   }
-  if ((traits & kBlocks) != 0 && CapturingStream() != nullptr) {
-    CapturingStream()->capture->invalid = true;
-    throw Failure{CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not allowed during a capture"};
-  }
+  if ((traits & kBlocks) != 0) SpoilCaptures(ForbidsUnsafeCalls);
 }
 
 void Execute(Device& device, const Command& command) {
@@ -148,15 +169,9 @@ CUresult Call(const char* name, unsigned traits, absl::FunctionRef<void()> body)
   return result;
 }
 
-std::vector<Device*>& ContextStack() {
-  thread_local ThreadState state;
-  return state.contexts;
-}
+std::vector<Device*>& ContextStack() { return ThisThread().contexts; }
 
-Stream*& CapturingStream() {
-  thread_local Stream* stream = nullptr;
-  return stream;
-}
+CUstreamCaptureMode& CaptureMode() { return ThisThread().capture_mode; }
 
 Device& CurrentDevice() {
   if (ContextStack().empty()) throw Failure{CUDA_ERROR_INVALID_CONTEXT, "no context is current"};
@@ -224,16 +239,23 @@ Resource& FindResource(const void* handle, const char* kind, bool any_context) {
   return resource;
 }
 
+Stream& Uncaptured(CUstream handle) {
+  Stream& stream = Get<Stream>(handle);
+  if (!stream.capture) return stream;
+  stream.capture->invalid = true;
+  throw Failure{CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the stream is being captured"};
+}
+
 void Enqueue(Stream& stream, Command command) {
   if (stream.capture) {
     if (stream.capture->invalid) throw Failure{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
-    Require(CapturingStream() == &stream, "another thread is capturing the stream");
     stream.capture->commands.push_back(std::move(command));
     return;
   }
   if (stream.pending.size() >= kStreamDepth) Advance({stream.shared_from_this(), stream.done + 1});
   if (stream.device->error != CUDA_SUCCESS) return;
   if (stream.pending.empty()) TheMachine().busy_streams.push_back(stream.shared_from_this());
+  TheMachine().work.kernels += command.kernel ? 1 : 0;
   stream.pending.push_back(std::move(command));
 }
 
@@ -290,6 +312,8 @@ bool Query(const Point& point) {
 }
 
 void Drain(Device& device) {
+  if (TheMachine().unlaunched_nccl_kernels > 0 && device.error == CUDA_SUCCESS)
+    ReportViolation("waiting for a device", "NCCL is between its launches, so this can deadlock");
   std::vector<Point> ends;
   for (const std::shared_ptr<Stream>& stream : TheMachine().busy_streams) {
     if (stream->device == &device) ends.push_back(stream->end());
@@ -300,6 +324,11 @@ void Drain(Device& device) {
   } catch (const Failure&) {
     // The device has its sticky error, which the next call reports.
   }
+}
+
+void SynchronizeContext(Device& device) {
+  SpoilCaptures([&](const Stream& stream) { return stream.device == &device; });
+  Drain(device);
 }
 
 void Ruin(Device& device, CUresult error) {
@@ -319,7 +348,13 @@ void Reset(const Options& options) {
   while (!machine.memory.allocations().empty()) {
     machine.memory.Free(machine.memory.allocations().begin()->first);
   }
+  machine.memory.ReuseAddresses(options.reuse_addresses);
   machine.resources.clear();
+  machine.capturing_streams.clear();
+  machine.unlaunched_nccl_kernels = 0;
+  machine.nccl_held = false;
+  machine.refused_cudnn_algorithms = 0;
+  machine.work = {};
   machine.initialized = false;
   machine.paused = false;
   machine.launches = 0;
@@ -352,6 +387,11 @@ int64_t Calls(std::string_view name) {
   return found == state.calls.end() ? 0 : found->second;
 }
 
+Work IssuedWork() {
+  const std::lock_guard lock(TheState().mutex);
+  return TheMachine().work;
+}
+
 std::vector<std::string> TakeLoadedPtx() {
   const std::lock_guard lock(TheState().mutex);
   return std::exchange(TheMachine().loaded_ptx, {});
@@ -370,6 +410,16 @@ bool CancelFailure() {
 void FailQueuedWork(int device, int error) {
   const std::lock_guard lock(TheState().mutex);
   TheMachine().devices[device].next_error = static_cast<CUresult>(error);
+}
+
+void RefuseCudnnAlgorithms(int count) {
+  const std::lock_guard lock(TheState().mutex);
+  TheMachine().refused_cudnn_algorithms = count;
+}
+
+void HoldNcclLaunches(bool held) {
+  const std::lock_guard lock(TheState().mutex);
+  TheMachine().nccl_held = held;
 }
 
 void WhileBlocked(std::function<bool()> step) { TheState().while_blocked = std::move(step); }

@@ -16,6 +16,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "tests/cuda_stand_in/address_space.h"
@@ -29,6 +30,7 @@ struct Device {
   int ordinal = 0;
   int retains = 0;
   int64_t bytes_in_use = 0;
+  int64_t managed_bytes = 0;
   CUresult error = CUDA_SUCCESS;       // Sticky.
   CUresult next_error = CUDA_SUCCESS;  // Raised by the next command.
 };
@@ -57,11 +59,15 @@ struct Command {
   std::function<bool()> ready;
   /// Takes no time on the device, so it goes ahead even while that is paused.
   bool instant = false;
+  /// Counts in Work::kernels.
+  bool kernel = false;
 };
 
 struct Stream : Resource, std::enable_shared_from_this<Stream> {
   static constexpr const char* kKind = "stream";
   struct Capture {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+    std::thread::id thread;
     std::vector<Command> commands;
     bool invalid = false;
   };
@@ -88,7 +94,13 @@ struct Machine {
   uintptr_t next_handle = 0x1000;
   /// Every stream that has work, destroyed ones too.
   std::vector<std::shared_ptr<Stream>> busy_streams;
+  std::vector<std::shared_ptr<Stream>> capturing_streams;
+  /// The NCCL kernels whose groups have ended, and that are not yet on their streams.
+  int unlaunched_nccl_kernels = 0;
+  bool nccl_held = false;
+  int refused_cudnn_algorithms = 0;
   uint64_t launches = 0;
+  Work work;
   std::vector<std::string> loaded_ptx;
 };
 
@@ -102,7 +114,8 @@ enum Traits : unsigned {
   kContext = 1,
   /// Does its work even when it reports an injected or a sticky error.
   kReleases = 2,
-  /// May wait for the device or allocate, so it is forbidden while this thread captures.
+  /// May wait for the device or allocate, so a capture forbids it unless the thread's mode allows
+  /// it.
   kBlocks = 4,
   /// Works before cuInit.
   kBeforeInit = 8,
@@ -119,8 +132,8 @@ Device& DeviceAt(int ordinal);
 Device& DeviceOf(CUcontext context);
 /// Not 0. The same in two processes unless CUDA_STAND_IN_MACHINE differs between them.
 uint64_t IdentityOf(const Device& device);
-/// The stream that this thread is capturing, or null.
-Stream*& CapturingStream();
+/// What cuThreadExchangeStreamCaptureMode has set for this thread.
+CUstreamCaptureMode& CaptureMode();
 /// Describes what lives in `device`'s context, or anywhere if it is null.
 std::vector<std::string> Inventory(const Device* device);
 
@@ -150,6 +163,8 @@ void Destroy(const void* handle) {
   TheMachine().resources.erase(reinterpret_cast<uintptr_t>(handle));
 }
 
+/// The stream, for a call that no capture can hold. If it is being captured, that is spoiled.
+Stream& Uncaptured(CUstream handle);
 /// Appends to the stream, or to the graph that it is capturing.
 void Enqueue(Stream& stream, Command command);
 /// Runs what `point` needs. False if something holds it up.
@@ -158,8 +173,11 @@ bool Advance(const Point& point);
 void Await(const Point& point);
 /// Answers a query: says no a few times before it lets the work run. Throws as Await does.
 bool Query(const Point& point);
-/// Waits for all of the device's streams.
+/// Waits for all of the device's streams, as frees and some allocations do. That can deadlock
+/// while NCCL is launching a group, which is a violation.
 void Drain(Device& device);
+/// As cuCtxSynchronize, which in any mode fails and spoils the captures of the device's streams.
+void SynchronizeContext(Device& device);
 /// Sets the sticky error, and drops the device's queued work.
 void Ruin(Device& device, CUresult error);
 

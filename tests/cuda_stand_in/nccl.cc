@@ -127,6 +127,7 @@ void PrepareCommands(const std::map<int, RankWork>& ranks) {
   for (const auto& [rank, own] : ranks) {
     own.communicator->unqueued.emplace_back(own.stream, command);
     own.communicator->polls_left = 2;
+    ++TheMachine().unlaunched_nccl_kernels;
   }
 }
 
@@ -151,7 +152,10 @@ ncclResult_t Add(const char* name, const NcclOperation& operation, ncclComm_t ha
 }
 
 void Remove(ncclComm_t handle) {
-  GetFromAnyContext<Communicator>(handle);
+  TheMachine().unlaunched_nccl_kernels -=
+      static_cast<int>(GetFromAnyContext<Communicator>(handle).unqueued.size());
+  // NCCL puts back the runtime's current device, which is 0 on a thread that had no context.
+  if (ContextStack().empty()) ContextStack().push_back(&DeviceAt(0));
   TheMachine().resources.erase(reinterpret_cast<uintptr_t>(handle));
 }
 
@@ -211,12 +215,15 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* progress) {
   return NcclCall("ncclCommGetAsyncError", kNoContext, [&] {
     auto& communicator = GetFromAnyContext<Communicator>(handle);
     const Mailboxes& mail = *communicator.mail;
-    if (communicator.polls_left > 0 && !mail.Any(Presence::kAwaited)) --communicator.polls_left;
+    const bool held = TheMachine().nccl_held && !communicator.unqueued.empty();
+    if (communicator.polls_left > 0 && !held && !mail.Any(Presence::kAwaited))
+      --communicator.polls_left;
     *progress = mail.Any(Presence::kDead)     ? ncclRemoteError
                 : communicator.polls_left > 0 ? ncclInProgress
                                               : ncclSuccess;
     if (communicator.polls_left > 0) return;
     for (auto& [stream, command] : std::exchange(communicator.unqueued, {})) {
+      --TheMachine().unlaunched_nccl_kernels;
       Enqueue(*stream, std::move(command));
     }
   });
@@ -231,7 +238,7 @@ ncclResult_t ncclCommFinalize(ncclComm_t handle) {
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t handle) {
-  return NcclCall("ncclCommDestroy", kReleases, [&] {
+  return NcclCall("ncclCommDestroy", kReleases | kBlocks, [&] {
     const auto& communicator = GetFromAnyContext<Communicator>(handle);
     Require(communicator.finalized && communicator.polls_left == 0, "it has not been finalized");
     Remove(handle);
@@ -239,7 +246,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t handle) {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
-  return NcclCall("ncclCommAbort", kReleases, [&] { Remove(handle); });
+  return NcclCall("ncclCommAbort", kReleases | kBlocks, [&] { Remove(handle); });
 }
 
 ncclResult_t ncclAllReduce(const void* input, void* output, size_t count, ncclDataType_t type,

@@ -22,6 +22,13 @@ struct Options {
   /// Until the first Reset, this is CUDA_STAND_IN_DEVICES if that is set.
   int devices = 4;
   int64_t device_bytes = int64_t{8} << 30;
+  /// What other processes hold of each device.
+  int64_t foreign_bytes = 0;
+  /// Whether managed memory may exceed what a device has free, which can hang a real one.
+  bool oversubscription = false;
+  /// Whether a device allocation gets the address of the last freed one of its size, as from a real
+  /// driver. Otherwise every use of a stale address is caught.
+  bool reuse_addresses = false;
   int driver_version = 13000;
   /// 80 for sm_80.
   int architecture = 80;
@@ -33,6 +40,15 @@ struct Options {
   bool keep_ptx = false;
 };
 
+/// The work that has been put on streams.
+struct Work {
+  /// Launched directly or within graphs, and not by libraries.
+  int64_t kernels = 0;
+  /// Matrix products and convolutions.
+  int64_t cublas_calls = 0;
+  int64_t cudnn_calls = 0;
+};
+
 /// Starts afresh, as a new process would. No context may be in use.
 void Reset(const Options& options = {});
 
@@ -42,6 +58,8 @@ std::vector<std::string> TakeViolations();
 std::vector<std::string> LiveResources();
 /// The calls so far of the driver or library function `name`, or of all of them.
 int64_t Calls(std::string_view name = {});
+/// Since the last Reset.
+Work IssuedWork();
 /// The modules that were loaded since the last call, if Options::keep_ptx is set.
 std::vector<std::string> TakeLoadedPtx();
 
@@ -53,6 +71,12 @@ void FailCall(std::string_view name, int error, int64_t skip = 0);
 bool CancelFailure();
 /// Makes the next command that `device` executes raise the sticky `error`.
 void FailQueuedWork(int device, int error = kIllegalAddress);
+
+/// cuDNN goes on proposing two algorithms for each convolution, but refuses to run the first
+/// `count` of them.
+void RefuseCudnnAlgorithms(int count);
+/// While this is set, NCCL does not finish launching the kernels of a group.
+void HoldNcclLaunches(bool held);
 
 /// While paused no queued work runs, as if each stream were busy with a long kernel.
 void SetPaused(bool paused);

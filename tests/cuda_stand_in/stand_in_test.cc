@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <csignal>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "tests/cuda_stand_in/fixture.h"
@@ -29,7 +30,7 @@ std::string Violations() {
 
 /// A current context with two streams, an event, and an array on the device and on the host.
 struct Rig {
-  Rig() {
+  explicit Rig(const Options& options = {}) : fresh(options) {
     REQUIRE_CUDA(cuInit(0));
     REQUIRE_CUDA(cuDevicePrimaryCtxRetain(&context, 0));
     REQUIRE_CUDA(cuCtxPushCurrent(context));
@@ -207,6 +208,108 @@ TEST_CASE_METHOD(Rig, "Synchronizing during a capture ruins it") {
   CHECK(cuStreamEndCapture(first, &graph) == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
   CHECK(graph == nullptr);
   CHECK_THAT(Violations(), Contains("during a capture"));
+}
+
+TEST_CASE_METHOD(Rig, "Another thread's free spoils a capture only if both modes are global") {
+  const auto modes = {CU_STREAM_CAPTURE_MODE_GLOBAL, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
+                      CU_STREAM_CAPTURE_MODE_RELAXED};
+  for (const CUstreamCaptureMode capture_mode : modes) {
+    for (const CUstreamCaptureMode thread_mode : modes) {
+      CUdeviceptr memory = 0;
+      REQUIRE_CUDA(cuMemAlloc(&memory, kBytes));
+      REQUIRE_CUDA(cuStreamBeginCapture(first, capture_mode));
+      CUresult freed = CUDA_SUCCESS;
+      std::thread([&, mode = thread_mode]() mutable {
+        cuCtxPushCurrent(context);
+        cuThreadExchangeStreamCaptureMode(&mode);
+        freed = cuMemFree(memory);
+        cuThreadExchangeStreamCaptureMode(&mode);
+        cuCtxPopCurrent(nullptr);
+      }).join();
+      const bool allowed = capture_mode != CU_STREAM_CAPTURE_MODE_GLOBAL ||
+                           thread_mode != CU_STREAM_CAPTURE_MODE_GLOBAL;
+      CUgraph graph = nullptr;
+      CHECK((freed == CUDA_SUCCESS) == allowed);
+      CHECK((cuStreamEndCapture(first, &graph) == CUDA_SUCCESS) == allowed);
+      CHECK(Violations().empty() == allowed);
+      REQUIRE_CUDA(allowed ? cuGraphDestroy(graph) : cuMemFree(memory));
+    }
+  }
+}
+
+TEST_CASE_METHOD(Rig, "Synchronizing the context fails during even a relaxed capture") {
+  CUgraph graph = nullptr;
+  REQUIRE_CUDA(cuStreamBeginCapture(first, CU_STREAM_CAPTURE_MODE_RELAXED));
+  CHECK(cuCtxSynchronize() == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  CHECK(cuStreamEndCapture(first, &graph) == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  CHECK_THAT(Violations(), Contains("during a capture"));
+}
+
+TEST_CASE_METHOD(Rig, "A thread must put its capture mode back") {
+  std::thread([] {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    cuThreadExchangeStreamCaptureMode(&mode);
+  }).join();
+  CHECK_THAT(Violations(), Contains("never put back"));
+}
+
+TEST_CASE("Others hold memory, blocks are rounded up, and managed memory must fit") {
+  const Rig rig({.device_bytes = 4096, .foreign_bytes = 1024});
+  size_t free = 0, total = 0;
+  REQUIRE_CUDA(cuMemGetInfo(&free, &total));
+  CHECK(total == 4096);
+  CHECK(free == 4096 - 1024 - 512);
+  CUdeviceptr memory = 0;
+  CHECK(cuMemAlloc(&memory, free + 1) == CUDA_ERROR_OUT_OF_MEMORY);
+  CHECK(cuMemAllocManaged(&memory, free + 1, CU_MEM_ATTACH_GLOBAL) != CUDA_SUCCESS);
+  CHECK_THAT(Violations(), Contains("can hang"));
+}
+
+TEST_CASE("An address is reused only on request") {
+  const bool reuse = GENERATE(true, false);
+  Rig rig({.reuse_addresses = reuse});
+  const CUdeviceptr before = rig.device;
+  REQUIRE_CUDA(cuMemFree(rig.device));
+  REQUIRE_CUDA(cuMemAlloc(&rig.device, kBytes));
+  CHECK((rig.device == before) == reuse);
+}
+
+TEST_CASE_METHOD(Rig, "A graph's node that lacks a dependency overtakes earlier ones") {
+  const bool depends = GENERATE(true, false);
+  // The first node adds 1 to the first element, and the second doubles the first two.
+  void* arguments[] = {&device};
+  CUDA_KERNEL_NODE_PARAMS node = {Load(R"(
+      ld.global.u32 %r0, [%element];
+      mov.u32 %r1, %ntid.x;
+      setp.eq.u32 %p, %r1, 1;
+      selp.b32 %r1, 1, %r0, %p;
+      add.u32 %r0, %r0, %r1;
+      st.global.u32 [%element], %r0;)"),
+                                  1,
+                                  1,
+                                  1,
+                                  1,
+                                  1,
+                                  1,
+                                  0,
+                                  arguments};
+  CUgraph graph = nullptr;
+  CUgraphNode nodes[2] = {};
+  CUgraphExec executable = nullptr;
+  REQUIRE_CUDA(cuGraphCreate(&graph, 0));
+  REQUIRE_CUDA(cuGraphAddKernelNode(&nodes[0], graph, nullptr, 0, &node));
+  node.blockDimX = 2;
+  REQUIRE_CUDA(cuGraphAddKernelNode(&nodes[1], graph, nodes, depends ? 1 : 0, &node));
+  REQUIRE_CUDA(cuGraphInstantiateWithFlags(&executable, graph, 0));
+  REQUIRE_CUDA(cuMemsetD8Async(device, 0, kBytes, first));
+  REQUIRE_CUDA(cuGraphLaunch(executable, first));
+  CHECK(Download(first)[0] == (depends ? 2 : 1));
+  CHECK(IssuedWork().kernels == 2);
+
+  REQUIRE_CUDA(cuGraphDestroy(graph));
+  CHECK(cuGraphExecKernelNodeSetParams(executable, nodes[1], &node) != CUDA_SUCCESS);
+  CHECK_THAT(Violations(), Contains("destroyed"));
+  REQUIRE_CUDA(cuGraphExecDestroy(executable));
 }
 
 TEST_CASE_METHOD(Rig, "Symbols are looked up by version") {

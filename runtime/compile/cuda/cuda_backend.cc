@@ -90,7 +90,6 @@ class GpuBackend final : public CudaBackend {
 
   absl::StatusOr<StepPtr> MakeStep(const Instruction& instruction,
                                    const plan::Plan& plan) override {
-    allocations_ = plan.allocations().size();
     if (const Library* library = LibraryFor(instruction))
       return library->MakeStep(instruction, plan);
     KernelWriter writer(instruction, plan, architecture_);
@@ -99,10 +98,7 @@ class GpuBackend final : public CudaBackend {
     return kernels_.MakeStep(instruction.name(), writer.Take());
   }
 
-  Steps Arrange(Steps steps) override {
-    if (allocations_ == 0) return steps;  // There are only copies so far.
-    return GroupIntoGraphs(std::move(steps), gpus_, allocations_);
-  }
+  Steps Arrange(Steps steps) override { return GroupIntoGraphs(std::move(steps), gpus_); }
 
   absl::Status Finish(const Cancellation& cancellation) override {
     return kernels_.Load(cache_, cancellation);
@@ -139,7 +135,6 @@ class GpuBackend final : public CudaBackend {
   KernelSet kernels_;
   Cublas cublas_;
   std::unique_ptr<Library> cudnn_;
-  size_t allocations_ = 0;
 };
 
 }  // namespace

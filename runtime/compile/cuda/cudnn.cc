@@ -1,8 +1,12 @@
 #include <cudnn.h>
 
 #include <algorithm>
+#include <atomic>
 #include <deque>
+#include <memory>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "chorus/runtime/compile/cuda/convolution_form.h"
 #include "chorus/runtime/compile/cuda/library.h"
@@ -72,7 +76,7 @@ std::vector<int> FeaturesSecond(const hlo::Dims& dims) {
   return listed;
 }
 
-/// A convolution as cuDNN knows it. Once prepared it is only read, so all replicas share it.
+/// A convolution as cuDNN knows it. Once it is prepared, all replicas may run it at once.
 class Convolution {
  public:
   Convolution(const Api& api, PlainConvolution plain) : api_(api), plain_(std::move(plain)) {}
@@ -85,10 +89,10 @@ class Convolution {
   }
 
   const PlainConvolution& plain() const { return plain_; }
-  bool prepared() const { return algorithm_ >= 0; }
+  bool prepared() const { return !algorithms_.empty(); }
   int64_t workspace_bytes() const { return static_cast<int64_t>(workspace_bytes_); }
 
-  /// Takes the algorithm that cuDNN expects to be the fastest among the deterministic ones.
+  /// Lists the deterministic algorithms, in the order of the speed that cuDNN expects.
   absl::Status Prepare(cudnnHandle_t handle) {
     CHORUS_RETURN_IF_ERROR(Describe());
     switch (plain_.direction) {
@@ -110,27 +114,45 @@ class Convolution {
   absl::Status Run(cudnnHandle_t handle, CUstream stream, const void* a, const void* b,
                    void* result, DeviceMemory workspace) const {
     CHORUS_RETURN_IF_ERROR(api_.Check(api_.SetStream(handle, stream)));
+    // cuDNN can refuse to run an algorithm that it has proposed.
+    const size_t first = working_.load();
+    absl::Status status;
+    for (size_t tried = 0; tried < algorithms_.size(); ++tried) {
+      const size_t index = (first + tried) % algorithms_.size();
+      const absl::Status outcome =
+          RunAlgorithm(algorithms_[index], handle, a, b, result, workspace);
+      if (outcome.ok()) {
+        if (index != first) working_.store(index);
+        return outcome;
+      }
+      status.Update(outcome);
+    }
+    return status;
+  }
+
+ private:
+  absl::Status RunAlgorithm(int algorithm, cudnnHandle_t handle, const void* a, const void* b,
+                            void* result, DeviceMemory workspace) const {
     const auto [one, zero] = OneAndZero(plain_.type);
     switch (plain_.direction) {
       case kForward:
-        return api_.Check(
-            api_.ConvolutionForward(handle, one, x_, a, w_, b, operation_,
-                                    static_cast<cudnnConvolutionFwdAlgo_t>(algorithm_),
-                                    workspace.address, workspace.size, zero, y_, result));
+        return api_.Check(api_.ConvolutionForward(handle, one, x_, a, w_, b, operation_,
+                                                  static_cast<cudnnConvolutionFwdAlgo_t>(algorithm),
+                                                  workspace.address, workspace.size, zero, y_,
+                                                  result));
       case kInputGradient:
         return api_.Check(
             api_.ConvolutionBackwardData(handle, one, w_, a, y_, b, operation_,
-                                         static_cast<cudnnConvolutionBwdDataAlgo_t>(algorithm_),
+                                         static_cast<cudnnConvolutionBwdDataAlgo_t>(algorithm),
                                          workspace.address, workspace.size, zero, x_, result));
       default:
         return api_.Check(
             api_.ConvolutionBackwardFilter(handle, one, x_, a, y_, b, operation_,
-                                           static_cast<cudnnConvolutionBwdFilterAlgo_t>(algorithm_),
+                                           static_cast<cudnnConvolutionBwdFilterAlgo_t>(algorithm),
                                            workspace.address, workspace.size, zero, w_, result));
     }
   }
 
- private:
   absl::Status DescribeTensor(const hlo::Dims& dims, cudnnTensorDescriptor_t& tensor) const {
     hlo::Dims strides(dims.size(), 1);
     for (size_t d = dims.size() - 1; d > 0; --d) strides[d - 1] = strides[d] * dims[d];
@@ -163,16 +185,30 @@ class Convolution {
     Candidate candidates[kMaxAlgorithms];
     int count = 0;
     CHORUS_RETURN_IF_ERROR(api_.Check(list(problem..., kMaxAlgorithms, &count, candidates)));
+    struct Usable {
+      int algorithm;
+      size_t bytes;
+    };
+    std::vector<Usable> usable;
     for (const Candidate& candidate : std::span(candidates, count)) {
+      size_t bytes = 0;
       if (candidate.status == CUDNN_STATUS_SUCCESS &&
           candidate.determinism == CUDNN_DETERMINISTIC &&
-          measure(problem..., candidate.algo, &workspace_bytes_) == CUDNN_STATUS_SUCCESS &&
-          workspace_bytes_ <= kWorkspaceLimit) {
-        algorithm_ = candidate.algo;
-        return absl::OkStatus();
+          measure(problem..., candidate.algo, &bytes) == CUDNN_STATUS_SUCCESS &&
+          bytes <= kWorkspaceLimit) {
+        usable.push_back({candidate.algo, bytes});
       }
     }
-    return Unimplemented("cuDNN has no algorithm for this convolution");
+    if (usable.empty()) return Unimplemented("cuDNN has no deterministic algorithm that fits");
+    // There is room for the first choice, and for the most frugal of the others.
+    workspace_bytes_ = usable[0].bytes;
+    const auto frugal =
+        std::ranges::min_element(usable.begin() + 1, usable.end(), {}, &Usable::bytes);
+    if (frugal != usable.end()) workspace_bytes_ = std::max(workspace_bytes_, frugal->bytes);
+    for (const auto& [algorithm, bytes] : usable) {
+      if (bytes <= workspace_bytes_) algorithms_.push_back(algorithm);
+    }
+    return absl::OkStatus();
   }
 
   const Api& api_;
@@ -181,14 +217,19 @@ class Convolution {
   cudnnTensorDescriptor_t y_ = nullptr;
   cudnnFilterDescriptor_t w_ = nullptr;
   cudnnConvolutionDescriptor_t operation_ = nullptr;
-  int algorithm_ = -1;
+  std::vector<int> algorithms_;
+  /// The index of the algorithm to try first. Any index is right, so threads need not agree.
+  mutable std::atomic<size_t> working_ = 0;
   size_t workspace_bytes_ = 0;
 };
+
+/// By device.
+using Handles = std::vector<std::shared_ptr<cudnnContext>>;
 
 class ConvolutionStep final : public Step {
  public:
   ConvolutionStep(const hlo::Instruction& call, const plan::Plan& plan,
-                  const Convolution& convolution, const std::vector<cudnnHandle_t>& handles)
+                  const Convolution& convolution, const Handles& handles)
       : Step("library", call.name()),
         convolution_(convolution),
         handles_(handles),
@@ -197,15 +238,14 @@ class ConvolutionStep final : public Step {
         scratch_(plan.scratch(call)) {}
 
   absl::Status Run(const Frame& frame) const override {
-    return convolution_.Run(handles_[frame.device], cuda::StreamOf(*frame.context.queue),
+    return convolution_.Run(handles_[frame.device].get(), cuda::StreamOf(*frame.context.queue),
                             frame.Address(operands_[0]), frame.Address(operands_[1]),
                             frame.Address(result_), Workspace(frame, scratch_));
   }
-  bool capturable() const override { return true; }
 
  private:
   const Convolution& convolution_;
-  const std::vector<cudnnHandle_t>& handles_;
+  const Handles& handles_;
   const Slices operands_;
   const plan::Slice result_, scratch_;
 };
@@ -213,13 +253,6 @@ class ConvolutionStep final : public Step {
 class Cudnn final : public Library {
  public:
   explicit Cudnn(Gpus gpus) : gpus_(std::move(gpus)) {}
-
-  ~Cudnn() override {
-    for (size_t i = 0; i < handles_.size(); ++i) {
-      gpus_[i]->Dispose(
-          [destroy = api_.Destroy, handle = handles_[i]](const auto&) { destroy(handle); });
-    }
-  }
 
   void Lower(hlo::Instruction& instruction) override {
     const ElementType type = instruction.shape().type();
@@ -260,21 +293,37 @@ class Cudnn final : public Library {
   bool Accept(const PlainConvolution& plain) {
     const double work = static_cast<double>(Product(plain.y)) * Product(plain.w) / plain.w[0];
     if (work < kSmallestConvolution) return false;
+    const bool known = NumberOf(plain) < std::ssize(convolutions_);
+    // With no GPU the program is only planned, as though cuDNN took all that it is offered.
+    if (gpus_.empty()) {
+      if (!known) convolutions_.emplace_back(api_, plain);
+      return true;
+    }
+    if (known) return convolutions_[NumberOf(plain)].prepared();
     if (!usable_.has_value()) usable_ = Succeeded(Start());
     if (!*usable_) return false;
-    if (NumberOf(plain) == std::ssize(convolutions_)) {
-      Convolution& added = convolutions_.emplace_back(api_, plain);
-      return Succeeded(gpus_[0]->context()->Run([&] { return added.Prepare(handles_[0]); }));
-    }
-    return convolutions_[NumberOf(plain)].prepared();
+    Convolution& added = convolutions_.emplace_back(api_, plain);
+    const absl::Status prepared =
+        gpus_[0]->context()->RunBlocking([&] { return added.Prepare(handles_[0].get()); });
+    return Succeeded(WithContext(prepared, "for the input ", Shape(plain.type, plain.x).ToString(),
+                                 " and the filter ", Shape(plain.type, plain.w).ToString()));
   }
 
   absl::Status Start() {
     CHORUS_ASSIGN_OR_RETURN(api_, Api::Open());
+    const auto create = [&](void*& handle) {
+      cudnnHandle_t created = nullptr;
+      const absl::Status status = api_.Check(api_.Create(&created));
+      handle = created;
+      return status;
+    };
+    const auto destroy = [call = api_.Destroy](void* handle) {
+      call(static_cast<cudnnHandle_t>(handle));
+    };
     for (const auto& gpu : gpus_) {
-      cudnnHandle_t handle = nullptr;
-      CHORUS_RETURN_IF_ERROR(gpu->context()->Run([&] { return api_.Check(api_.Create(&handle)); }));
-      handles_.push_back(handle);
+      CHORUS_ASSIGN_OR_RETURN(const std::shared_ptr<void> handle,
+                              gpu->BorrowHandle(cuda::LibraryName::kCudnn, create, destroy));
+      handles_.push_back(std::static_pointer_cast<cudnnContext>(handle));
     }
     return absl::OkStatus();
   }
@@ -282,7 +331,7 @@ class Cudnn final : public Library {
   const Gpus gpus_;
   Api api_;
   std::optional<bool> usable_;
-  std::vector<cudnnHandle_t> handles_;  // By device.
+  Handles handles_;
   std::deque<Convolution> convolutions_;
 };
 

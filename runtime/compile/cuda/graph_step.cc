@@ -1,132 +1,111 @@
 #include "chorus/runtime/compile/cuda/graph_step.h"
 
-#include <algorithm>
-#include <span>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <utility>
+#include <vector>
 
 #include "chorus/runtime/core/status.h"
-#include "chorus/runtime/cuda/cuda_executor.h"
+#include "chorus/runtime/cuda/kernel_graph.h"
 
 namespace chorus::compile {
 namespace {
 
 // Launching a graph costs about as much as launching this many kernels.
 constexpr size_t kShortestGraph = 3;
-constexpr size_t kGraphsPerDevice = 8;
-// Another thread can ruin a capture by waiting for the whole device.
-constexpr int kCaptureAttempts = 4;
+
+using Launches = std::vector<const KernelLaunch*>;
 
 class GraphStep final : public Step {
  public:
-  GraphStep(Steps steps, const Gpus& gpus, size_t allocations)
-      : Step("control", "graph"), steps_(std::move(steps)), allocations_(allocations) {
+  /// `launches` are those of `steps`.
+  GraphStep(Steps steps, Launches launches, const Gpus& gpus)
+      : Step("control", "graph"), steps_(std::move(steps)), launches_(std::move(launches)) {
     for (const auto& gpu : gpus) devices_.push_back({gpu});
-  }
-
-  ~GraphStep() override {
-    for (const Device& device : devices_) {
-      for (const Recent& recent : device.recent) Discard(device, recent.graph);
-    }
   }
 
   absl::Status Run(const Frame& frame) const override {
     Device& device = devices_[frame.device];
     // An observer wants to see each step.
-    if (frame.context.observer != nullptr || device.failed_captures == kCaptureAttempts)
+    if (frame.context.observer != nullptr || ++device.runs < device.first_graph_run)
       return RunSteps(steps_, frame);
-    if (!Recall(device, frame.context.replica, {frame.bases, allocations_}))
-      return RunSteps(steps_, frame);
-
-    CUgraphExec& graph = device.recent.front().graph;
-    if (graph == nullptr) {
-      const absl::StatusOr<CUgraphExec> captured = Capture(*device.gpu->context(), frame);
-      if (!captured.ok()) {
-        // Nothing has run. If more than the capture is wrong, the steps will say so.
-        if (!frame.context.cancellation->cancelled()) ++device.failed_captures;
-        return RunSteps(steps_, frame);
-      }
-      graph = *captured;
-    }
-    return device.gpu->context()->Check(
-        device.gpu->driver().GraphLaunch(graph, cuda::StreamOf(*frame.context.queue)),
-        "launching a graph");
+    if ((device.graph == nullptr ? Build(device, frame) : Update(device, frame)).ok())
+      return device.graph->Launch(*frame.context.queue);
+    // Nothing has run. If more than the graph is wrong, the steps will say so.
+    device.graph = nullptr;
+    device.first_graph_run = device.runs + device.retry_after;
+    device.retry_after *= 2;
+    return RunSteps(steps_, frame);
   }
 
  private:
-  struct Recent {
-    int rank = 0;
-    std::vector<std::byte*> bases;
-    CUgraphExec graph = nullptr;
-  };
   struct Device {
     std::shared_ptr<cuda::Gpu> gpu;
-    std::vector<Recent> recent;  // The latest first.
-    int failed_captures = 0;
+    std::unique_ptr<cuda::KernelGraph> graph;
+    /// What the graph holds for each buffer of each launch.
+    std::vector<std::byte*> addresses;
+    int64_t runs = 0;
+    /// A program that runs once does not pay for a graph.
+    int64_t first_graph_run = 2;
+    /// In runs. It grows with each failure, so that a lasting one costs little.
+    int64_t retry_after = 1;
   };
 
-  /// Puts `rank` and `bases` first among the recent ones. True if they were there before.
-  static bool Recall(Device& device, int rank, std::span<std::byte* const> bases) {
-    std::vector<Recent>& recent = device.recent;
-    auto entry = std::ranges::find_if(recent, [&](const Recent& other) {
-      return other.rank == rank && std::ranges::equal(other.bases, bases);
-    });
-    const bool known = entry != recent.end();
-    if (!known) {
-      if (recent.size() < kGraphsPerDevice) recent.emplace_back();
-      entry = recent.end() - 1;
-      Discard(device, std::exchange(entry->graph, nullptr));
-      entry->rank = rank;
-      entry->bases.assign(bases.begin(), bases.end());
+  absl::Status Build(Device& device, const Frame& frame) const {
+    device.graph = std::make_unique<cuda::KernelGraph>(device.gpu);
+    device.addresses.clear();
+    for (const KernelLaunch* launch : launches_) {
+      CHORUS_RETURN_IF_ERROR(device.graph->Append(launch->function(frame.device), launch->size,
+                                                  KernelArguments(*launch, frame).pointers()));
+      for (const plan::Slice& buffer : launch->buffers)
+        device.addresses.push_back(frame.Address(buffer));
     }
-    std::rotate(recent.begin(), entry, entry + 1);
-    return known;
+    return device.graph->Instantiate();
   }
 
-  // The driver keeps a graph that is still running until it has ended.
-  static void Discard(const Device& device, CUgraphExec graph) {
-    if (graph == nullptr) return;
-    device.gpu->Dispose([graph](const cuda::Driver& driver) { driver.GraphExecDestroy(graph); });
-  }
-
-  absl::StatusOr<CUgraphExec> Capture(cuda::Context& context, const Frame& frame) const {
-    const cuda::Driver& driver = context.driver();
-    const CUstream stream = cuda::StreamOf(*frame.context.queue);
-    CHORUS_RETURN_IF_ERROR(
-        context.Check(driver.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
-                      "capturing a graph"));
-    absl::Status status = RunSteps(steps_, frame);
-    CUgraph graph = nullptr;
-    status.Update(context.Check(driver.StreamEndCapture(stream, &graph), "capturing a graph"));
-    CUgraphExec executable = nullptr;
-    if (status.ok()) {
-      status = context.Check(driver.GraphInstantiateWithFlags(&executable, graph, 0),
-                             "instantiating a graph");
+  absl::Status Update(Device& device, const Frame& frame) const {
+    auto held = device.addresses.begin();
+    for (size_t node = 0; node < launches_.size(); ++node) {
+      bool moved = false;
+      for (const plan::Slice& buffer : launches_[node]->buffers) {
+        std::byte* const address = frame.Address(buffer);
+        moved |= std::exchange(*held++, address) != address;
+      }
+      if (!moved) continue;
+      CHORUS_RETURN_IF_ERROR(
+          device.graph->Update(node, KernelArguments(*launches_[node], frame).pointers()));
     }
-    if (graph != nullptr) driver.GraphDestroy(graph);
-    CHORUS_RETURN_IF_ERROR(status);
-    return executable;
+    return absl::OkStatus();
   }
 
   const Steps steps_;
-  const size_t allocations_;
+  const Launches launches_;
   mutable std::vector<Device> devices_;
 };
 
 }  // namespace
 
-Steps GroupIntoGraphs(Steps steps, const Gpus& gpus, size_t allocations) {
-  Steps grouped;
-  for (auto first = steps.begin(); first != steps.end();) {
-    const auto end =
-        std::find_if_not(first, steps.end(), [](auto& step) { return step->capturable(); });
-    if (static_cast<size_t>(end - first) < kShortestGraph) {
-      grouped.push_back(std::move(*first++));
-      continue;
+Steps GroupIntoGraphs(Steps steps, const Gpus& gpus) {
+  Steps grouped, run;
+  Launches launches;
+  const auto end_run = [&] {
+    if (launches.size() >= kShortestGraph) {
+      grouped.push_back(std::make_unique<GraphStep>(std::exchange(run, {}), launches, gpus));
     }
-    grouped.push_back(std::make_unique<GraphStep>(
-        Steps(std::make_move_iterator(first), std::make_move_iterator(end)), gpus, allocations));
-    first = end;
+    for (StepPtr& step : std::exchange(run, {})) grouped.push_back(std::move(step));
+    launches.clear();
+  };
+  for (StepPtr& step : steps) {
+    if (const auto* kernels = dynamic_cast<const KernelStep*>(step.get())) {
+      for (const KernelLaunch& launch : kernels->launches()) launches.push_back(&launch);
+      run.push_back(std::move(step));
+    } else {
+      end_run();
+      grouped.push_back(std::move(step));
+    }
   }
+  end_run();
   return grouped;
 }
 

@@ -4,11 +4,13 @@
 
 namespace chorus::compile {
 
-/// Replaces each run of capturable steps by one that replays it as a CUDA graph. `allocations` is
-/// how many of Frame::bases can differ between executions.
+/// Replaces each run of KernelSteps that has enough launches by a step that launches them as one
+/// CUDA graph. Each device builds its graph the second time that it gets there, and from then on
+/// updates the nodes whose addresses have changed.
 ///
-/// A graph has its addresses built in, and the rank that replica-id gives. So a run is captured the
-/// second time that it sees the same ones, and a few graphs are kept for each device.
-Steps GroupIntoGraphs(Steps steps, const Gpus& gpus, size_t allocations);
+/// Copies and library calls are issued between graphs. A kernel's node holds addresses as mere
+/// numbers, so it stays valid when memory is freed and allocated again; a copy's node is tied to
+/// its allocations.
+Steps GroupIntoGraphs(Steps steps, const Gpus& gpus);
 
 }  // namespace chorus::compile

@@ -1,6 +1,5 @@
 #include "chorus/runtime/compile/cuda/kernel_set.h"
 
-#include <absl/container/inlined_vector.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 
@@ -16,39 +15,6 @@ namespace {
 
 constexpr size_t kMaxBuffers = 4094;
 
-struct KernelLaunch {
-  size_t kernel;
-  cuda::LaunchSize size;
-  Slices buffers;
-  int64_t number;
-};
-
-class KernelStep final : public Step {
- public:
-  KernelStep(std::string name, const KernelSet& kernels, std::vector<KernelLaunch> launches)
-      : Step("kernel", std::move(name)), kernels_(kernels), launches_(std::move(launches)) {}
-
-  absl::Status Run(const Frame& frame) const override {
-    for (const KernelLaunch& launch : launches_) {
-      absl::InlinedVector<std::byte*, 64> addresses;
-      absl::InlinedVector<void*, 65> arguments;
-      for (const plan::Slice& buffer : launch.buffers) addresses.push_back(frame.Address(buffer));
-      for (std::byte*& address : addresses) arguments.push_back(&address);
-      int64_t number = launch.number;
-      arguments.push_back(&number);
-      CHORUS_RETURN_IF_ERROR(cuda::Launch(*frame.context.queue,
-                                          kernels_.function(launch.kernel, frame.device),
-                                          launch.size, arguments.data()));
-    }
-    return absl::OkStatus();
-  }
-  bool capturable() const override { return true; }
-
- private:
-  const KernelSet& kernels_;
-  const std::vector<KernelLaunch> launches_;
-};
-
 std::string TextOf(const Builder& code) {
   char* printed = LLVMPrintModuleToString(code.module());
   std::string text = printed;
@@ -57,6 +23,21 @@ std::string TextOf(const Builder& code) {
 }
 
 }  // namespace
+
+KernelArguments::KernelArguments(const KernelLaunch& launch, const Frame& frame)
+    : number_(launch.number) {
+  for (const plan::Slice& buffer : launch.buffers) addresses_.push_back(frame.Address(buffer));
+  for (std::byte*& address : addresses_) pointers_.push_back(&address);
+  pointers_.push_back(&number_);
+}
+
+absl::Status KernelStep::Run(const Frame& frame) const {
+  for (const KernelLaunch& launch : launches_) {
+    CHORUS_RETURN_IF_ERROR(cuda::Launch(*frame.context.queue, launch.function(frame.device),
+                                        launch.size, KernelArguments(launch, frame).pointers()));
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<StepPtr> KernelSet::MakeStep(std::string name, std::vector<WrittenKernel> kernels) {
   std::vector<KernelLaunch> launches;
@@ -68,12 +49,13 @@ absl::StatusOr<StepPtr> KernelSet::MakeStep(std::string name, std::vector<Writte
     const auto [entry, added] = by_text_.emplace(TextOf(*kernel.code), kernels_.size());
     if (added) kernels_.push_back({name, std::move(kernel.code), &entry->first});
     launches.push_back(
-        {entry->second,
+        {this,
+         entry->second,
          {static_cast<uint32_t>(kernel.blocks), static_cast<uint32_t>(kernel.threads)},
          std::move(kernel.buffers),
          kernel.number});
   }
-  return std::make_unique<KernelStep>(std::move(name), *this, std::move(launches));
+  return std::make_unique<KernelStep>(std::move(name), std::move(launches));
 }
 
 absl::Status KernelSet::Load(const KernelCache& cache, const Cancellation& cancellation) {

@@ -30,7 +30,6 @@ class CopyStep final : public Step {
     for (const SliceCopy& copy : copies_) cycles += 30 + static_cast<double>(copy.to.size) / 8;
     return cycles;
   }
-  bool capturable() const override { return true; }
 
  private:
   std::vector<SliceCopy> copies_;
@@ -47,7 +46,6 @@ class PoisonStep final : public Step {
     }
     return absl::OkStatus();
   }
-  bool capturable() const override { return true; }
 
  private:
   std::vector<Slice> slices_;
@@ -63,7 +61,6 @@ class ReplicaIdStep final : public Step {
     return frame.context.queue->Copy(frame.Memory(id), frame.Memory(result_));
   }
   double cycles() const override { return 30; }
-  bool capturable() const override { return true; }
 
  private:
   Slice table_, result_;

@@ -52,8 +52,6 @@ class Step {
 
   /// Roughly how many cycles Run() takes; unbounded if it may block or use other threads.
   virtual double cycles() const { return kUnbounded; }
-  /// Whether Run() only issues commands, and the same ones for the same addresses and rank.
-  virtual bool capturable() const { return false; }
 
   const std::string& name() const { return name_; }
   void set_work(StepWork work) { work_ = std::move(work); }

@@ -1,4 +1,5 @@
 #include <absl/strings/str_replace.h>
+#include <cuda.h>
 
 #include <algorithm>
 #include <cmath>
@@ -11,11 +12,14 @@
 #include "chorus/runtime/collective/communicator.h"
 #include "chorus/runtime/core/half.h"
 #include "chorus/runtime/core/literal.h"
+#include "chorus/runtime/cuda/cuda_executor.h"
 #include "chorus/runtime/cuda/cuda_platform.h"
 #include "chorus/runtime/cuda/reduce_kernels.h"
 #include "tests/cuda_stand_in/fixture.h"
 #include "tests/runtime/cuda/assembler.h"
 #include "tests/runtime/cuda/replica.h"
+#include "tests/support/captured_errors.h"
+#include "tests/support/pump.h"
 #include "tests/support/status.h"
 
 namespace chorus::testing {
@@ -38,13 +42,15 @@ class Team {
   using Collective = std::function<absl::Status(Communicator&, CommandQueue&, int rank,
                                                 DeviceMemory input, DeviceMemory output)>;
 
-  absl::Status Start(int size = kSize) {
-    const auto platform = MakeCudaPlatform();
+  absl::Status Start(int size = kSize, const TaskQueueFactory& queues = MakeThreadQueue) {
+    const auto platform = MakeCudaPlatform(queues);
     CHORUS_ASSIGN_OR_RETURN(const auto executors, platform->CreateExecutors(size));
     CHORUS_ASSIGN_OR_RETURN(collectives_, platform->CreateCollectives(executors));
     for (const auto& executor : executors) replicas_.emplace_back(executor->Clone());
     return absl::OkStatus();
   }
+
+  Executor& executor(int replica) { return replicas_[replica].executor(); }
 
   /// Each rank's output on the replicas of `list`, or the first failure, which cancels the others.
   template <class T>
@@ -251,15 +257,69 @@ TEST_CASE("Data from other GPUs is reduced in chunks") {
   CHECK((outputs == std::vector(4, input)));
 }
 
-TEST_CASE("Copies take over when NCCL cannot start") {
+TEST_CASE("Copies take over when NCCL cannot start, and say so") {
   const FreshStandIn fresh;
   Team team;
   REQUIRE_OK(team.Start());
-  stand_in::FailCall("ncclCommInitRankConfig", stand_in::kUnknownError, 2);
+  const CapturedErrors errors;
+  // No other test fails in this way, so the warning is the first of its cause.
+  stand_in::FailCall("ncclCommInitRankConfig", CUDA_ERROR_OPERATING_SYSTEM, 2);
   for (int round = 0; round < 2; ++round) {
     CHECK(Unwrap(team.Run(kInputs, 4, AllReduce(kS32, Reduction::kSum))) == kSums);
   }
   CHECK(stand_in::Calls("ncclAllReduce") == 0);
+  if (kHasNccl) CHECK_THAT(errors.text(), Contains("instead of NCCL: NCCL failed: a system call"));
+}
+
+TEST_CASE("Closing NCCL leaves no context current") {
+  const FreshStandIn fresh;
+  const bool aborts = GENERATE(true, false);
+  {
+    Team team;
+    REQUIRE_OK(team.Start());
+    CHECK(Unwrap(team.Run(kInputs, 4, AllReduce(kS32, Reduction::kSum))) == kSums);
+    if (aborts) stand_in::FailCall("ncclCommFinalize", stand_in::kUnknownError);
+  }
+  CHECK(stand_in::Calls(aborts ? "ncclCommAbort" : "ncclCommDestroy") == (kHasNccl ? 4 : 0));
+  CUcontext current = nullptr;
+  cuCtxGetCurrent(&current);
+  CHECK(current == nullptr);
+}
+
+TEST_CASE("Calls that wait for a device are put off while NCCL launches a group") {
+  if (!kHasNccl) return;
+  const FreshStandIn fresh;
+  Pump pump;
+  const PumpWhileWaiting pumped(pump);
+  Team team;
+  REQUIRE_OK(team.Start(Team::kSize, pump.queues()));
+  Executor& executor = team.executor(0);
+  void* const early = Unwrap(executor.Allocate(MemoryKind::kPinnedHost, 8));
+  const std::unique_ptr<TaskQueue> other = pump.queues()("other");
+
+  stand_in::HoldNcclLaunches(true);
+  absl::StatusOr<std::vector<Ints>> sums;
+  std::jthread runner([&] { sums = team.Run(kInputs, 4, AllReduce(kS32, Reduction::kSum)); });
+  // The first group connects, and the second launches.
+  while (stand_in::Calls("ncclGroupEnd") < 2) std::this_thread::yield();
+  executor.Free(MemoryKind::kPinnedHost, early, 8);
+  absl::StatusOr<void*> late;
+  absl::Status loaded = absl::UnknownError("not yet");
+  const std::unique_ptr<TaskQueue> loader = pump.queues()("loader");
+  CHECK(other->Submit([&] { late = executor.Allocate(MemoryKind::kPinnedHost, 8); }).ok());
+  CHECK(loader->Submit([&] { loaded = cuda::ReduceKernels::Load(cuda::GpuOf(executor)).status(); })
+            .ok());
+  while (pump.Step()) {
+  }
+  CHECK(stand_in::TakeViolations().empty());
+
+  stand_in::HoldNcclLaunches(false);
+  runner.join();
+  other->Stop();
+  loader->Stop();
+  CHECK(Unwrap(sums) == kSums);
+  REQUIRE_OK(loaded);
+  executor.Free(MemoryKind::kPinnedHost, Unwrap(late), 8);
 }
 
 TEST_CASE("Losing a GPU during a collective leaves no other waiting") {

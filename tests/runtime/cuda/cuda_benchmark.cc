@@ -1,14 +1,19 @@
 // Transfers and launches through Chorus, each timed in turn with the bare driver calls. The time
-// shown is Chorus's, and the label says whether the goal is met.
+// shown is Chorus's, and the label has the figure beside its goal. Only an error or a wrong result
+// gives a failing exit status, since a shared machine may miss any goal.
 
+#include <absl/strings/str_format.h>
 #include <benchmark/benchmark.h>
 
+#include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
 #include "chorus/actors/client.h"
+#include "chorus/runtime/core/status.h"
 #include "chorus/runtime/cuda/cuda_executor.h"
 #include "chorus/runtime/cuda/cuda_platform.h"
 #include "chorus/runtime/cuda/module.h"
@@ -31,6 +36,8 @@ T Must(absl::StatusOr<T> result) {
   Must(result.status());
   return *std::move(result);
 }
+
+const char* Verdict(bool met) { return met ? "goal met" : "GOAL MISSED"; }
 
 /// A stream of the baseline's own on the first GPU, whose context is current while this lives.
 struct BareStream {
@@ -74,6 +81,10 @@ void Transfer(benchmark::State& state, bool upload, bool pinned) {
   const Literal value(Shape::Of<uint8_t>({kTransferBytes}), memory);
   const Upload request = {.values = {value}, .reply = ReplyWhen::kDone};
   const Handle stored = Must(client.Call(request));
+  std::memset(memory.data(), 0, kTransferBytes);
+  Must(client.Call(DownloadInto{stored, value}));
+  if (std::count(memory.data(), memory.data() + kTransferBytes, std::byte{1}) != kTransferBytes)
+    Must(DataLoss("what was downloaded is not what had been uploaded"));
 
   const BareStream bare;
   void* device = Must(bare.executor->Allocate(MemoryKind::kDevice, kTransferBytes));
@@ -96,7 +107,9 @@ void Transfer(benchmark::State& state, bool upload, bool pinned) {
 
   state.SetBytesProcessed(state.iterations() * kTransferBytes);
   state.counters["of_bare_speed"] = theirs / ours;
-  state.SetLabel(theirs / ours >= (pinned ? 0.95 : 1) ? "goal met" : "GOAL MISSED");
+  const double percent = 100 * theirs / ours, goal = pinned ? 95 : 100;
+  state.SetLabel(absl::StrFormat("%.1f%% of the bare speed, for a goal of %.0f%%: %s", percent,
+                                 goal, Verdict(percent >= goal)));
 }
 
 void Launches(benchmark::State& state) {
@@ -108,11 +121,13 @@ void Launches(benchmark::State& state) {
     return bare.driver.LaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, static_cast<CUstream>(stream),
                                     nullptr, nullptr);
   };
-  const auto runtime =
-      Must(Runtime::Start({.platform = "cuda", .kernels = {{"empty", [&](const KernelCall& call) {
-                                                              return bare.driver.ToStatus(
-                                                                  launch(call.stream), "launching");
-                                                            }}}}));
+  std::atomic<int64_t> launched = 0;
+  const auto empty = [&](const KernelCall& call) {
+    const CUresult result = launch(call.stream);
+    launched += result == CUDA_SUCCESS ? 1 : 0;
+    return bare.driver.ToStatus(result, "launching");
+  };
+  const auto runtime = Must(Runtime::Start({.platform = "cuda", .kernels = {{"empty", empty}}}));
   Client client(*runtime);
   const ProgramId program = Must(client.Call(LoadKernel{.name = "empty", .brief = true})).id;
 
@@ -126,9 +141,12 @@ void Launches(benchmark::State& state) {
         for (int i = 0; i < kLaunches; ++i) bare.Check(launch(bare.stream));
         bare.Check(bare.driver.StreamSynchronize(bare.stream));
       });
+  if (launched != (state.iterations() + 1) * kLaunches)
+    Must(DataLoss("some launches were not made"));
   const double extra_microseconds = (ours - theirs) / kLaunches * 1e6;
   state.counters["extra_us_per_launch"] = extra_microseconds;
-  state.SetLabel(extra_microseconds <= 5 ? "goal met" : "GOAL MISSED");
+  state.SetLabel(absl::StrFormat("%.2f us more than a bare launch, for a goal of 5 us: %s",
+                                 extra_microseconds, Verdict(extra_microseconds <= 5)));
 }
 
 void Configure(benchmark::internal::Benchmark* benchmark) {

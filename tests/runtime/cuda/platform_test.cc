@@ -1,8 +1,12 @@
 #include <cuda.h>
+#include <sys/resource.h>
 
+#include <chrono>
 #include <future>
 #include <optional>
 
+#include "chorus/runtime/cuda/backoff.h"
+#include "chorus/runtime/cuda/cuda_executor.h"
 #include "chorus/runtime/cuda/cuda_platform.h"
 #include "tests/cuda_stand_in/fixture.h"
 #include "tests/runtime/cuda/replica.h"
@@ -55,7 +59,7 @@ TEST_CASE("A GPU whose threads cannot be started is ResourceExhausted") {
 }
 
 TEST_CASE("Only the devices in use get a context, and replicas share them in turn") {
-  const FreshStandIn fresh({.device_bytes = 1200});
+  const FreshStandIn fresh({.device_bytes = 1 << 30});
   const auto platform = MakeCudaPlatform();
   CHECK(Unwrap(platform->Devices()).size() == 4);
   CHECK(stand_in::Calls("cuDevicePrimaryCtxRetain") == 0);
@@ -64,8 +68,8 @@ TEST_CASE("Only the devices in use get a context, and replicas share them in tur
 
   const auto executors = Unwrap(platform->CreateExecutors(6));
   CHECK(executors[5]->info().ordinal == 1);
-  CHECK(executors[5]->info().memory_bytes == 600);
-  CHECK(executors[2]->info().memory_bytes == 1200);
+  CHECK(executors[2]->info().memory_bytes == Approx(0.85 * (1 << 30)).epsilon(0.05));
+  CHECK(executors[5]->info().memory_bytes == executors[2]->info().memory_bytes / 2);
 }
 
 TEST_CASE("The application's own context is left alone") {
@@ -109,7 +113,7 @@ TEST_CASE("Every kind of memory is copied between devices, ordered by a fence") 
 }
 
 TEST_CASE("Unified memory may exceed the card's, takes advice, and is read after a fence") {
-  const FreshStandIn fresh({.device_bytes = 1000});
+  const FreshStandIn fresh({.device_bytes = 1024, .oversubscription = true});
   Replica replica(OneExecutor());
   REQUIRE_ERROR(replica.Allocate(2000), kResourceExhausted, "2000 bytes of device memory");
   const DeviceMemory memory = Unwrap(replica.Allocate(2000, MemoryKind::kUnified));
@@ -134,7 +138,7 @@ TEST_CASE("A device without unified memory says so") {
 }
 
 TEST_CASE("An allocation that does not fit first waits for pending frees") {
-  const FreshStandIn fresh({.device_bytes = 1000});
+  const FreshStandIn fresh({.device_bytes = 1024});
   Pump pump;
   std::optional<PumpWhileWaiting> pumped;
   if (GENERATE(true, false)) pumped.emplace(pump);
@@ -183,6 +187,42 @@ TEST_CASE("Pumped callbacks run once each, in order, and an idle device is not p
   const int64_t calls = stand_in::Calls();
   CHECK_FALSE(pump.Step());
   CHECK(stand_in::Calls() == calls);
+}
+
+TEST_CASE("A wait for a device sleeps only once it has lasted for a second") {
+  const auto sleeps = [] {
+    rusage usage = {};
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw;
+  };
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(50);
+  const int64_t before = sleeps();
+  cuda::PollUntil([&] { return std::chrono::steady_clock::now() > end; });
+  // A page fault counts too.
+  CHECK(sleeps() - before < 10);
+  CHECK(cuda::Backoff::PauseAfter(absl::Seconds(1)) == absl::Milliseconds(1));
+}
+
+TEST_CASE("A library's handle has one borrower at a time, and lasts as long as its GPU") {
+  const FreshStandIn fresh;
+  int handles[3] = {};
+  int created = 0;
+  {
+    const auto executor = OneExecutor();
+    const auto borrow = [&](cuda::LibraryName library) {
+      const auto create = [&](void*& handle) {
+        handle = &handles[created++];
+        return absl::OkStatus();
+      };
+      return Unwrap(cuda::GpuOf(*executor)->BorrowHandle(
+          library, create, [](void* handle) { ++*static_cast<int*>(handle); }));
+    };
+    const auto kept = borrow(cuda::LibraryName::kCublas);
+    CHECK(borrow(cuda::LibraryName::kCublas).get() == &handles[1]);
+    CHECK(borrow(cuda::LibraryName::kCudnn).get() == &handles[2]);
+    CHECK(borrow(cuda::LibraryName::kCublas).get() == &handles[1]);
+  }
+  CHECK(std::vector(handles, handles + 3) == std::vector{1, 1, 1});
 }
 
 TEST_CASE("A callback may drop the last reference to its GPU") {

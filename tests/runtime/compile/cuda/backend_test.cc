@@ -104,38 +104,6 @@ TEST_CASE_METHOD(OnCuda, "Values that a program places in host memory are comput
   CHECK(Unwrap(client.Call(GetStatistics{})).replicas[0].pinned_memory.peak_bytes >= 2 * 256);
 }
 
-TEST_CASE_METHOD(OnCuda, "A loop's body is captured once, with its cuBLAS call, and replayed") {
-  CheckAgainstHost(client, kLayers);
-  CHECK(Calls("cublasGemmStridedBatchedEx") == 2);
-  CHECK(Calls("cuGraphInstantiateWithFlags") == 1);
-  CHECK(Calls("cuGraphLaunch") == 99);
-}
-
-TEST_CASE_METHOD(OnCuda,
-                 "After a failed capture the steps run one by one, and are captured later") {
-  stand_in::FailCall(
-      GENERATE("cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphInstantiateWithFlags"),
-      stand_in::kUnknownError);
-  CheckAgainstHost(client, kLayers);
-  CHECK_FALSE(stand_in::CancelFailure());
-  CHECK(Calls("cuGraphLaunch") == 98);
-}
-
-TEST_CASE_METHOD(OnCuda, "A graph is replayed only for the addresses that it was captured with") {
-  const Program program = Unwrap(client.Call(LoadProgram{.text = kLayers}));
-  std::vector<Literal> arguments = SmallArguments(program.signature);
-  const Handle weights = Unwrap(client.Call(Upload{.values = {arguments[1]}}));
-  const Literal expected = Unwrap(client.Run(program, arguments))[0];
-  // No handle is released, so each execution has new addresses, and old graphs are evicted.
-  for (int round = 0; round < 12; ++round) {
-    const Literal input =
-        round % 2 == 0 ? arguments[0] : Unwrap(Literal::Zeros(arguments[0].shape()));
-    const Handle x = Unwrap(client.Call(Upload{.values = {input}}));
-    const Handle y = Unwrap(client.Call(Execute{program.id, {x, weights}})).handles[0];
-    CHECK(Unwrap(client.Call(Download{y})) == (round % 2 == 0 ? expected : input));
-  }
-}
-
 TEST_CASE_METHOD(OnCuda, "Libraries are started only for programs that need them") {
   CheckAgainstHost(client, ReducePrograms(0)[2]);
   CHECK(Calls("cublasCreate") + Calls("cudnnCreate") == 0);

@@ -1,11 +1,15 @@
 // Compiled programs on the stand-in's executors, with no actors.
 
+#include <algorithm>
+#include <string>
 #include <thread>
+#include <vector>
 
 #include "chorus/runtime/compile/hlo_compiler.h"
 #include "chorus/runtime/cuda/cuda_platform.h"
 #include "chorus/runtime/device/compiler.h"
 #include "tests/cuda_stand_in/fixture.h"
+#include "tests/runtime/compile/cuda/guest_programs.h"
 #include "tests/runtime/cuda/replica.h"
 #include "tests/support/status.h"
 
@@ -82,12 +86,92 @@ std::string CountedLoop(int trips) {
     })");
 }
 
-TEST_CASE("A graph is replayed only for the rank that it was captured with") {
+TEST_CASE("A program that is run again takes the rank of each run") {
   const FreshStandIn fresh;
   Loaded loop(CountedLoop(50));
   for (const uint32_t rank : {0, 0, 0, 3, 3, 3, 1023, 0})
     CHECK(Unwrap(loop.Run(rank)) == rank * rank + 50 * (rank + 1));
-  CHECK(Calls("cuGraphLaunch") > 0);
+}
+
+// Only the last kernel reads y.
+constexpr char kSortAndAdd[] = R"(HloModule m
+  less {
+    a = f32[] parameter(0)
+    b = f32[] parameter(1)
+    ROOT c = pred[] compare(a, b), direction=LT
+  }
+  ENTRY main {
+    x = f32[64] parameter(0)
+    y = f32[64] parameter(1)
+    sorted = f32[64] sort(x), dimensions={0}, to_apply=less
+    ROOT sum = f32[64] add(sorted, y)
+  })";
+
+TEST_CASE("Only the nodes whose addresses have changed are updated") {
+  const FreshStandIn fresh;
+  const auto executors = Unwrap(MakeCudaPlatform()->CreateExecutors(1));
+  const auto program =
+      Unwrap(MakeHloCompiler({.cache_folder = ""})->Compile(kSortAndAdd, {executors}));
+  const Cancellation cancellation;
+  Replica replica(executors[0]);
+  REQUIRE_OK(replica.Run([&](CommandQueue& queue) {
+    const DeviceMemory x = Unwrap(replica.Upload(std::vector<float>(64, 10)));
+    const DeviceMemory ys[] = {Unwrap(replica.Upload(std::vector<float>(64, 0))),
+                               Unwrap(replica.Upload(std::vector<float>(64, 1)))};
+    const DeviceMemory sum = Unwrap(replica.Allocate(x.size));
+    const DeviceMemory scratch = Unwrap(replica.Allocate(program->needs().scratch_bytes[0]));
+    std::vector<int64_t> updates;
+    for (const int y : {0, 0, 0, 1, 1, 0}) {
+      const DeviceMemory parameters[] = {x, ys[y]};
+      REQUIRE_OK(program->Run({.parameters = parameters,
+                               .results = {&sum, 1},
+                               .scratch = {scratch},
+                               .queue = &queue,
+                               .cancellation = &cancellation}));
+      CHECK(Unwrap(replica.Download<float>(sum)) == std::vector<float>(64, 10 + y));
+      updates.push_back(Calls("cuGraphExecKernelNodeSetParams"));
+    }
+    CHECK(updates == std::vector<int64_t>{0, 0, 0, 1, 1, 2});
+    return absl::OkStatus();
+  }));
+  CHECK(Calls("cuGraphLaunch") == 5);
+}
+
+TEST_CASE("A graph is right after its memory has been freed, and its addresses reused") {
+  const FreshStandIn fresh({.reuse_addresses = true});
+  const auto executors = Unwrap(MakeCudaPlatform()->CreateExecutors(1));
+  const auto program =
+      Unwrap(MakeHloCompiler({.cache_folder = ""})->Compile(kSortAndDouble, {executors}));
+  const Cancellation cancellation;
+  std::vector<void*> inputs;
+  for (int round = 0; round < 6; ++round) {
+    {
+      Replica replica(executors[0]);
+      REQUIRE_OK(replica.Run([&](CommandQueue& queue) {
+        const Literal unsorted = Unsorted(round);
+        const auto values = unsorted.data<float>();
+        const DeviceMemory x = Unwrap(replica.Upload(std::vector(values.begin(), values.end())));
+        const DeviceMemory y = Unwrap(replica.Allocate(x.size));
+        const DeviceMemory scratch = Unwrap(replica.Allocate(program->needs().scratch_bytes[0]));
+        inputs.push_back(x.address);
+        REQUIRE_OK(program->Run({.parameters = {&x, 1},
+                                 .results = {&y, 1},
+                                 .scratch = {scratch},
+                                 .queue = &queue,
+                                 .cancellation = &cancellation}));
+        CHECK(Literal::Array<float>({64}, Unwrap(replica.Download<float>(y))) ==
+              SortedAndDoubled(round));
+        return absl::OkStatus();
+      }));
+    }
+    // An allocation that cannot fit waits for the frees.
+    REQUIRE_FALSE(executors[0]->Allocate(MemoryKind::kDevice, int64_t{1} << 40).ok());
+  }
+  // The last block to be freed is the first to be reused, so the buffers trade addresses.
+  CHECK(inputs[2] != inputs[3]);
+  CHECK(std::count(inputs.begin(), inputs.end(), inputs[0]) > 1);
+  CHECK(Calls("cuGraphInstantiateWithFlags") == 1);
+  CHECK(Calls("cuGraphLaunch") == 5);
 }
 
 TEST_CASE("The host stays a few iterations ahead of a busy device, so cancelling is prompt") {
@@ -97,13 +181,13 @@ TEST_CASE("The host stays a few iterations ahead of a busy device, so cancelling
   absl::StatusOr<uint32_t> total;
   std::jthread host([&] { total = loop.Run(); });
   while (Calls("cuEventQuery") == 0) std::this_thread::yield();
-  const int64_t issued = Calls("cuLaunchKernel") + Calls("cuGraphLaunch");
+  const int64_t issued = stand_in::IssuedWork().kernels;
   loop.cancellation.Cancel(Cancelled("enough"));
   stand_in::SetPaused(false);
   host.join();
   REQUIRE_ERROR(total, kCancelled, "enough");
   CHECK(issued < 16);
-  CHECK(Calls("cuLaunchKernel") + Calls("cuGraphLaunch") == issued);
+  CHECK(stand_in::IssuedWork().kernels == issued);
 }
 
 }  // namespace
