@@ -36,9 +36,10 @@ struct RuntimeOptions {
 
   /// Where values, results and temporaries go by default: kDevice or kUnified.
   MemoryKind memory = MemoryKind::kDevice;
-  /// 0 means the replica's share of its device.
+  /// 0 means the replica's share of its device, or of what a GPU has free at the start.
   int64_t memory_limit = 0;
-  /// May be more than the device has. 0 means the replica's share of the device and the host.
+  /// May be more than the device has, though much more can hang a GPU. 0 means the replica's share
+  /// of the host's memory, or on a GPU the default of `memory_limit`.
   int64_t unified_memory_limit = 0;
   /// 0 means the replica's share of half the host's memory.
   int64_t pinned_memory_limit = 0;

@@ -120,6 +120,8 @@ absl::StatusOr<SharedLibrary> SearchForLibrary(std::span<const LibraryFiles> ver
       broken.Update(WithContext(library.status(), files.soname, " does not load"));
     sonames.push_back(files.soname);
   }
+  // The loader's path is how users choose a copy, so no other takes the place of a broken one.
+  CHORUS_RETURN_IF_ERROR(broken);
   for (const fs::path& folder : LibraryFolders()) {
     for (const LibraryFiles& files : versions) {
       if (!Exists(folder / files.soname)) continue;

@@ -20,7 +20,8 @@ struct LibraryFiles {
 
 /// Opens one of `versions`, of which earlier ones are preferred within each place. The places are,
 /// in order: what the process has loaded, the loader's path, the CUDA toolkit, conda's environment
-/// and the folders of pip's wheels. It runs no other program.
+/// and the folders of pip's wheels. It runs no other program. A broken file on the loader's path
+/// ends the search there.
 ///
 /// If none opens, the error is Unavailable, and says why the first file that exists did not.
 absl::StatusOr<SharedLibrary> SearchForLibrary(std::span<const LibraryFiles> versions);

@@ -205,8 +205,7 @@ class Clique final : public NcclClique {
     return status;
   }
 
-  // NCCL leaves a context current on a thread that had none, and its frees must not spoil a
-  // capture.
+  // NCCL leaves a context current on a thread that had none, and its frees can spoil a capture.
   void InContext(absl::FunctionRef<void()> calls) {
     bool made = false;
     for (size_t rank = 0; rank < contexts_.size() && !made; ++rank) {

@@ -86,7 +86,7 @@ TEST_CASE("A copy that the process has loaded is preferred") {
   CHECK_THAT(Unwrap(cuda::SearchForLibrary(versions)).path(), Contains(installed.companions[0]));
 }
 
-TEST_CASE("A broken library is named, and hides no sound one") {
+TEST_CASE("A broken library in a toolkit is named, and hides no sound one") {
   const TemporaryFolder root;
   const cuda::LibraryFiles files = Install(root / "sound/lib");
   fs::create_directory(root / "lib");
