@@ -18,10 +18,17 @@ chorus_test(cuda_executable SOURCES executable_test.cc
             LIBS chorus::compile chorus::cuda cuda_stand_in)
 chorus_use_stand_in(cuda_results cuda_backend cuda_executable)
 
+add_test(NAME gpu_check COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.py
+                                ${PROJECT_SOURCE_DIR}/scripts/gpu-check)
+
 if(CHORUS_DEMOS)
   set(gpu_check ${PROJECT_SOURCE_DIR}/scripts/gpu-check --build ${PROJECT_BINARY_DIR})
   add_test(NAME cuda_demo COMMAND ${gpu_check} devices demo)
   chorus_use_stand_in(cuda_demo)
+  if(CHORUS_CUDNN_INCLUDE AND CHORUS_NCCL_INCLUDE)
+    add_test(NAME cuda_libraries_used COMMAND ${gpu_check} libraries)
+    chorus_use_stand_in(cuda_libraries_used)
+  endif()
   if(TARGET chorus-cuda-example)
     add_test(NAME cuda_example COMMAND ${gpu_check} example)
     chorus_use_stand_in(cuda_example)
