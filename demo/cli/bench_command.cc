@@ -126,7 +126,7 @@ void PrintText(const Measurements& measured) {
 
 absl::Status RunBench(const BenchFlags& flags) {
   CHORUS_ASSIGN_OR_RETURN(const ProgramFile file,
-                          ProgramFile::Read(flags.module, flags.runtime.replicas, flags.weights));
+                          ProgramFile::Read(flags.module, flags.runtime, flags.weights));
   if (!file.signature.infeed_shapes.empty() || !file.signature.outfeed_shapes.empty()) {
     return InvalidArgument(flags.module,
                            " uses a feed, which bench does not supply; use run with --trace");

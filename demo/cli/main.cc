@@ -121,6 +121,7 @@ void AddWorker(CLI::App& app, Action& action) {
       ->type_name("HOST:PORT")
       ->capture_default_str();
   AddNetworkFlags(command, flags);
+  AddTf32Flag(command, flags.tf32);
   command.add_flag("--insecure", flags.insecure, "Without TLS, serve anyone who can connect");
   command.add_option("--interface", flags.interface, "The network interface for collectives")
       ->type_name("NAME");

@@ -73,9 +73,10 @@ size_t CountArrays(const Shape& shape) {
   return std::ranges::count_if(shape.Leaves(), &Shape::is_array);
 }
 
-absl::StatusOr<ProgramFile> ProgramFile::Read(const std::string& path, int replicas,
+absl::StatusOr<ProgramFile> ProgramFile::Read(const std::string& path, const RuntimeFlags& flags,
                                               const WeightFlags& weights) {
-  ProgramFile file = {.path = path, .compiler = MakeHloCompiler()};
+  const int replicas = flags.replicas;
+  ProgramFile file = {.path = path, .compiler = MakeHloCompiler({.allow_tf32 = flags.tf32})};
   CHORUS_ASSIGN_OR_RETURN(file.text, ReadFile(path));
   absl::StatusOr<ProgramSignature> signature = Inspect(*file.compiler, file.text);
   if (!signature.ok()) return WithContext(signature.status(), path);

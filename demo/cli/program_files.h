@@ -20,8 +20,8 @@ using Replicated = std::vector<Literal>;
 size_t CountArrays(const Shape& shape);
 
 struct ProgramFile {
-  /// `replicas` is the flag's value, which the program must not contradict.
-  static absl::StatusOr<ProgramFile> Read(const std::string& path, int replicas,
+  /// The program must not contradict the flags' number of replicas.
+  static absl::StatusOr<ProgramFile> Read(const std::string& path, const RuntimeFlags& flags,
                                           const WeightFlags& weights);
 
   /// One for each parameter, from one file for each array among them. A weight's is empty.

@@ -125,7 +125,7 @@ absl::StatusOr<ResultFolder> PrepareFolder(const RunFlags& flags,
 
 absl::Status RunProgram(const RunFlags& flags) {
   CHORUS_ASSIGN_OR_RETURN(const ProgramFile file,
-                          ProgramFile::Read(flags.module, flags.runtime.replicas, flags.weights));
+                          ProgramFile::Read(flags.module, flags.runtime, flags.weights));
   CHORUS_ASSIGN_OR_RETURN(std::vector<Replicated> arguments, file.ReadArguments(flags.inputs));
   CHORUS_ASSIGN_OR_RETURN(std::vector<Enqueue> infeeds, file.ReadInfeeds(flags.infeeds));
   std::optional<ResultFolder> folder;

@@ -21,13 +21,13 @@ void ConfineNccl(const WorkerOptions& flags) {
 
 }  // namespace
 
-absl::Status RunWorker(const WorkerOptions& flags) {
+absl::Status RunWorker(const WorkerFlags& flags) {
   ConfineNccl(flags);
   std::promise<void> stop;
   CHORUS_ASSIGN_OR_RETURN(const std::unique_ptr<Interrupts> interrupts, Interrupts::Watch());
   interrupts->OnFirst([&stop] { stop.set_value(); });
-  WorkerOptions options = flags;
-  options.compiler = MakeHloCompiler();
+  WorkerOptions options = static_cast<const WorkerOptions&>(flags);
+  options.compiler = MakeHloCompiler({.allow_tf32 = flags.tf32});
   const auto worker = WorkerServer::Start(std::move(options));
   if (!worker.ok()) return worker.status();
   std::printf("%s\n", (*worker)->address().c_str());

@@ -6,7 +6,11 @@
 
 namespace chorus::cli {
 
+struct WorkerFlags : WorkerOptions {
+  bool tf32 = false;
+};
+
 /// Prints the address once it is ready, and serves until Ctrl-C or SIGTERM.
-absl::Status RunWorker(const WorkerOptions& flags);
+absl::Status RunWorker(const WorkerFlags& flags);
 
 }  // namespace chorus::cli

@@ -19,6 +19,12 @@ inline CLI::Validator Seconds() {
           ""};
 }
 
+/// A program is compiled where it runs, so with workers it is they that take this flag.
+inline CLI::Option* AddTf32Flag(CLI::App& app, bool& tf32) {
+  return app.add_flag("--tf32", tf32,
+                      "Let a GPU take f32 products in TF32, as JAX does by default");
+}
+
 /// The flags that an application and a worker have alike. `options` has fields of their names.
 template <class Options>
 void AddNetworkFlags(CLI::App& app, Options& options) {
@@ -52,6 +58,7 @@ inline void AddRuntimeFlags(CLI::App& app, RuntimeFlags& flags, int max_replicas
       ->type_name("HOST:PORT,...")
       ->delimiter(',')
       ->allow_extra_args(false);
+  AddTf32Flag(app, flags.tf32)->excludes("--workers");
   AddNetworkFlags(app, flags);
 }
 

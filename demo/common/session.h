@@ -19,6 +19,7 @@ struct RuntimeFlags {
   /// 0 if not given.
   int replicas = 0;
   std::string memory = "device";
+  bool tf32 = false;
   /// 0 for none.
   double timeout_seconds = 0;
   std::string trace;

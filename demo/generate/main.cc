@@ -90,7 +90,8 @@ absl::Status Run(const Flags& flags) {
   const auto watch = [&](const std::vector<Generated>& answers) {
     if (!flags.json) printer.Show(answers);
   };
-  return chorus::cli::Session::Run(flags.runtime, flags.runtime.replicas, chorus::MakeHloCompiler(),
+  return chorus::cli::Session::Run(flags.runtime, flags.runtime.replicas,
+                                   chorus::MakeHloCompiler({.allow_tf32 = flags.runtime.tf32}),
                                    [&](chorus::cli::Session& session) {
                                      CHORUS_ASSIGN_OR_RETURN(
                                          const std::vector<Generated> answers,

@@ -72,7 +72,8 @@ int Main(int argc, char** argv) {
 
   absl::StatusOr<Outcome> outcome;
   const absl::Status status = chorus::cli::WithinLimits([&] {
-    return chorus::cli::Session::Run(flags, flags.replicas, chorus::MakeHloCompiler(),
+    return chorus::cli::Session::Run(flags, flags.replicas,
+                                     chorus::MakeHloCompiler({.allow_tf32 = flags.tf32}),
                                      [&](chorus::cli::Session& session) {
                                        outcome = TrainAndTest(session, settings);
                                        return outcome.status();

@@ -3,11 +3,11 @@
 #include <cublas_v2.h>
 
 #include <array>
-#include <bit>
 #include <functional>
 #include <vector>
 
 #include "tests/cuda_stand_in/elements.h"
+#include "tests/cuda_stand_in/floats.h"
 
 namespace chorus::stand_in {
 namespace {
@@ -50,11 +50,6 @@ struct Layout {
   int64_t rows, columns, leading;
   bool transposed = false;
 };
-
-double RoundedToTf32(double value) {
-  return std::bit_cast<float>((std::bit_cast<uint32_t>(static_cast<float>(value)) + 0x1000) &
-                              ~0x1FFFU);
-}
 
 struct Product {
   void Check(const void* alpha, const void* beta, int64_t count) const {
@@ -134,6 +129,7 @@ using Locate = std::function<const void*(int device, int array, int64_t matrix)>
 void Submit(cublasHandle_t handle, const Product& product, int64_t count, const Locate& locate) {
   const Handle& state = Get<Handle>(handle);
   Require(state.workspace != nullptr, "there is no workspace, or setting the stream dropped it");
+  ++TheMachine().work.cublas_calls;
   Enqueue(Get<Stream>(state.stream),
           {"cuBLAS", [=, device = state.device->ordinal, workspace = state.workspace,
                       bytes = state.workspace_bytes] {
@@ -157,7 +153,7 @@ cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
 cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) {
   return BlasCall("cublasDestroy", kBlocks | kReleases, [&] {
     Destroy<Handle>(handle);
-    Drain(CurrentDevice());
+    SynchronizeContext(CurrentDevice());
   });
 }
 

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "tests/cuda_stand_in/elements.h"
+#include "tests/cuda_stand_in/floats.h"
 
 namespace chorus::stand_in {
 namespace {
@@ -58,7 +59,6 @@ struct Problem {
     Require(x.type == w.type && x.type == y.type &&
                 window.compute_type == (x.type == CUDNN_DATA_DOUBLE ? x.type : CUDNN_DATA_FLOAT),
             "cuDNN lacks this combination of types");
-    Require(x.type != CUDNN_DATA_FLOAT || window.math == CUDNN_FMA_MATH, "precision may be lost");
     Require(x.sizes[0] == y.sizes[0] && x.sizes[1] == w.sizes[1] * window.groups &&
                 y.sizes[1] == w.sizes[0] && w.sizes[0] % window.groups == 0,
             "the batches or features do not match");
@@ -108,6 +108,7 @@ struct Problem {
                                           : data == CUDNN_DATA_BFLOAT16 ? "bf16"
                                           : data == CUDNN_DATA_FLOAT    ? "f32"
                                                                         : "f64");
+    const bool tf32 = data == CUDNN_DATA_FLOAT && window.math != CUDNN_FMA_MATH;
     Elements output(device, addresses[result], arrays[result].Extent(), type);
     std::array<std::vector<double>, 3> values;
     const int a = (result + 1) % 3, b = (result + 2) % 3;
@@ -115,7 +116,8 @@ struct Problem {
       const size_t extent = arrays[role].Extent();
       const Elements input(device, addresses[role], extent, type);
       output.RequireApartFrom(input);
-      for (size_t i = 0; i < extent; ++i) values[role].push_back(input.Get(i));
+      for (size_t i = 0; i < extent; ++i)
+        values[role].push_back(tf32 ? RoundedToTf32(input.Get(i)) : input.Get(i));
     }
     values[result].resize(arrays[result].Extent());
     ForEachTerm([&](const std::array<int64_t, 3>& at) {

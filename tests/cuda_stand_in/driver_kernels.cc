@@ -83,11 +83,14 @@ Command KernelCommand(std::weak_ptr<const ptx::Kernel> weak_kernel, ptx::Dim3 gr
   for (const ptx::Parameter& parameter : kernel->parameters) {
     std::memcpy(&launch.parameters[parameter.offset], *arguments++, parameter.size);
   }
-  auto run = [weak_kernel = std::move(weak_kernel), launch = std::move(launch)] {
+  auto run = [weak_kernel = std::move(weak_kernel), launch = std::move(launch)]() mutable {
     const std::shared_ptr<const ptx::Kernel> live = weak_kernel.lock();
     Require(live != nullptr, "its module has been unloaded");
+    ptx::Footprint footprint;
+    launch.footprint = TheMachine().options.measure_traffic ? &footprint : nullptr;
     // Each order hides some missing barriers, so launches take turns.
     ptx::Run(*live, launch, /*backwards=*/TheMachine().launches++ % 2 == 1);
+    TheMachine().work.kernel_bytes += footprint.bytes();
   };
   return {.name = "kernel", .run = std::move(run), .kernel = true};
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The 16-bit formats, written apart from the product's conversions so that each checks the other.
+// The narrow formats, written apart from the product's conversions so that each checks the other.
 
 #include <algorithm>
 #include <bit>
@@ -22,6 +22,11 @@ inline uint16_t ToBrain(double value) {
     value = std::ldexp(std::nearbyint(std::ldexp(value, -unit)), unit);
   }
   return std::bit_cast<uint32_t>(static_cast<float>(value)) >> 16;
+}
+
+inline double RoundedToTf32(double value) {
+  const auto bits = std::bit_cast<uint32_t>(static_cast<float>(value));
+  return std::isnan(value) ? value : std::bit_cast<float>((bits + 0x1000) & ~0x1FFFU);
 }
 
 }  // namespace chorus::stand_in

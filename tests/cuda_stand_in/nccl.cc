@@ -8,7 +8,9 @@
 #include <nccl.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <utility>
 
 #include "tests/cuda_stand_in/machine.h"
@@ -251,6 +253,9 @@ ncclResult_t ncclCommAbort(ncclComm_t handle) {
 
 ncclResult_t ncclAllReduce(const void* input, void* output, size_t count, ncclDataType_t type,
                            ncclRedOp_t reduction, ncclComm_t handle, cudaStream_t stream) {
+  // gpu-check looks for the line that the real library logs.
+  if (const char* log = std::getenv("NCCL_DEBUG_FILE"))
+    std::ofstream(log, std::ios::app) << "AllReduce: opCount\n";
   return Add("ncclAllReduce", {NcclOperation::kAllReduce, input, output, count, type, reduction},
              handle, stream);
 }

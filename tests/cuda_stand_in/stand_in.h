@@ -38,12 +38,16 @@ struct Options {
   /// the first Reset, this is whether CUDA_STAND_IN_PAGEABLE is set.
   bool pageable_copies = false;
   bool keep_ptx = false;
+  /// Whether Work::kernel_bytes is counted, which is slow.
+  bool measure_traffic = false;
 };
 
 /// The work that has been put on streams.
 struct Work {
   /// Launched directly or within graphs, and not by libraries.
   int64_t kernels = 0;
+  /// The Footprint of each of those that has run.
+  int64_t kernel_bytes = 0;
   /// Matrix products and convolutions.
   int64_t cublas_calls = 0;
   int64_t cudnn_calls = 0;

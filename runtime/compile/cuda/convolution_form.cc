@@ -143,7 +143,8 @@ bool IsInRange(const PlainConvolution& plain) {
 
 }  // namespace
 
-void RestateConvolution(Op convolution, absl::FunctionRef<bool(const PlainConvolution&)> accept,
+void RestateConvolution(Op convolution, bool allows_tf32,
+                        absl::FunctionRef<bool(const PlainConvolution&)> accept,
                         absl::FunctionRef<Op(const PlainConvolution&, Op, Op)> make_call) {
   const hlo::ConvolutionDims& dims = convolution->attributes().convolution;
   const ElementType type = convolution->shape().type();
@@ -154,7 +155,8 @@ void RestateConvolution(Op convolution, absl::FunctionRef<bool(const PlainConvol
       })) {
     return;
   }
-  const Restatement r = Restate(*convolution);
+  Restatement r = Restate(*convolution);
+  r.plain.allows_tf32 = allows_tf32;
   const PlainConvolution& plain = r.plain;
   if (!IsInRange(plain) || !accept(plain)) return;
 

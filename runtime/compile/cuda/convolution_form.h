@@ -19,6 +19,7 @@ struct PlainConvolution {
   hlo::Dims x, w, y;
   hlo::Dims stride, dilation, padding;
   int64_t groups = 1;
+  bool allows_tf32 = false;
 
   const hlo::Dims& result() const {
     return direction == kForward ? y : direction == kInputGradient ? x : w;
@@ -29,7 +30,8 @@ struct PlainConvolution {
 /// If `convolution` has a plain form that `accept` takes, replaces it by `make_call` on the form's
 /// operands, in the order x, w, y, with transposes and pads around it, and a fusion for
 /// WriteRepair.
-void RestateConvolution(Op convolution, absl::FunctionRef<bool(const PlainConvolution&)> accept,
+void RestateConvolution(Op convolution, bool allows_tf32,
+                        absl::FunctionRef<bool(const PlainConvolution&)> accept,
                         absl::FunctionRef<Op(const PlainConvolution&, Op, Op)> make_call);
 
 }  // namespace chorus::compile

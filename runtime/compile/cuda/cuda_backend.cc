@@ -39,11 +39,8 @@ class GpuBackend final : public CudaBackend {
         architecture_(OldestArchitecture(gpus_)),
         cache_(std::move(cache)),
         kernels_(gpus_),
-        cublas_(gpus_, architecture_, allow_tf32) {
-#ifdef CHORUS_HAS_CUDNN
-    cudnn_ = MakeCudnn(gpus_);
-#endif
-  }
+        cublas_(gpus_, architecture_, allow_tf32),
+        cudnn_(MakeCudnn(gpus_, allow_tf32)) {}
 
   // This is also what cuBLAS and cuDNN need for their tensor cores.
   int64_t alignment() const override { return kVectorAlignment; }
@@ -53,7 +50,7 @@ class GpuBackend final : public CudaBackend {
       for (const Op instruction : computation->PostOrder()) {
         if (!instruction->removed()) LowerForKernels(instruction);
         if (!instruction->removed()) cublas_.Lower(*instruction);
-        if (!instruction->removed() && cudnn_ != nullptr) cudnn_->Lower(*instruction);
+        if (!instruction->removed()) cudnn_->Lower(*instruction);
       }
       // Several products may have asked for the same conversion.
       MergeEqualInstructions(*computation);
@@ -115,7 +112,7 @@ class GpuBackend final : public CudaBackend {
  private:
   const Library* LibraryFor(const Instruction& instruction) const {
     if (cublas_.Claims(instruction)) return &cublas_;
-    return cudnn_ != nullptr && cudnn_->Claims(instruction) ? cudnn_.get() : nullptr;
+    return cudnn_->Claims(instruction) ? cudnn_.get() : nullptr;
   }
 
   /// False if no generated kernel does the writer's instruction.
@@ -134,7 +131,7 @@ class GpuBackend final : public CudaBackend {
   const KernelCache cache_;
   KernelSet kernels_;
   Cublas cublas_;
-  std::unique_ptr<Library> cudnn_;
+  const std::unique_ptr<Library> cudnn_;
 };
 
 }  // namespace

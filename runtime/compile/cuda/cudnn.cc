@@ -10,6 +10,7 @@
 
 #include "chorus/runtime/compile/cuda/convolution_form.h"
 #include "chorus/runtime/compile/cuda/library.h"
+#include "chorus/runtime/compile/cuda/restate_dot.h"
 #include "chorus/runtime/core/status.h"
 #include "chorus/runtime/cuda/cuda_executor.h"
 #include "chorus/runtime/cuda/libraries.h"
@@ -175,9 +176,11 @@ class Convolution {
         Ints(plain_.dilation).data(), CUDNN_CROSS_CORRELATION,
         DataType(plain_.type == kF64 ? kF64 : kF32))));
     CHORUS_RETURN_IF_ERROR(api_.Check(api_.SetConvolutionGroupCount(operation_, plain_.groups)));
-    // The default would round f32 to TF32.
+    // Anything but FMA math rounds f32 to TF32.
+    const bool tensor_cores =
+        BitWidth(plain_.type) == 16 || (plain_.type == kF32 && plain_.allows_tf32);
     return api_.Check(api_.SetConvolutionMathType(
-        operation_, BitWidth(plain_.type) == 16 ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH));
+        operation_, tensor_cores ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH));
   }
 
   template <class Candidate>
@@ -252,13 +255,14 @@ class ConvolutionStep final : public Step {
 
 class Cudnn final : public Library {
  public:
-  explicit Cudnn(Gpus gpus) : gpus_(std::move(gpus)) {}
+  Cudnn(Gpus gpus, bool allow_tf32) : gpus_(std::move(gpus)), allow_tf32_(allow_tf32) {}
 
   void Lower(hlo::Instruction& instruction) override {
     const ElementType type = instruction.shape().type();
     if (instruction.opcode() != hlo::Opcode::kConvolution || type < kF16 || type > kF64) return;
     RestateConvolution(
-        &instruction, [&](const PlainConvolution& plain) { return Accept(plain); },
+        &instruction, AllowsTf32(instruction, allow_tf32_),
+        [&](const PlainConvolution& plain) { return Accept(plain); },
         [&](const PlainConvolution& plain, Op a, Op b) {
           return a->parent()->Add(hlo::Opcode::kCustomCall, Shape(type, plain.result()), {a, b},
                                   {.k = NumberOf(plain), .target = std::string(kTarget)});
@@ -329,6 +333,7 @@ class Cudnn final : public Library {
   }
 
   const Gpus gpus_;
+  const bool allow_tf32_;
   Api api_;
   std::optional<bool> usable_;
   Handles handles_;
@@ -337,6 +342,8 @@ class Cudnn final : public Library {
 
 }  // namespace
 
-std::unique_ptr<Library> MakeCudnn(Gpus gpus) { return std::make_unique<Cudnn>(std::move(gpus)); }
+std::unique_ptr<Library> MakeCudnn(Gpus gpus, bool allow_tf32) {
+  return std::make_unique<Cudnn>(std::move(gpus), allow_tf32);
+}
 
 }  // namespace chorus::compile

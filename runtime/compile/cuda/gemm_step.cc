@@ -76,15 +76,22 @@ struct CublasHandles::State {
   absl::Status Start() {
     if (gpus.empty()) return absl::OkStatus();
     CHORUS_ASSIGN_OR_RETURN(api, Api::Open());
+    const auto create = [&](void*& handle) {
+      cublasHandle_t created = nullptr;
+      CHORUS_RETURN_IF_ERROR(api.Check(api.create(&created)));
+      handle = created;
+      // 16-bit products are summed in f32 throughout.
+      const absl::Status status =
+          api.Check(api.set_math_mode(created, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+      if (!status.ok()) api.destroy(created);
+      return status;
+    };
+    const auto destroy = [call = api.destroy](void* handle) {
+      call(static_cast<cublasHandle_t>(handle));
+    };
     for (const auto& gpu : gpus) {
-      CHORUS_RETURN_IF_ERROR(gpu->context()->Run([&] {
-        cublasHandle_t handle = nullptr;
-        CHORUS_RETURN_IF_ERROR(api.Check(api.create(&handle)));
-        handles.push_back(handle);
-        // 16-bit products are summed in f32 throughout.
-        return api.Check(
-            api.set_math_mode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
-      }));
+      CHORUS_ASSIGN_OR_RETURN(handles.emplace_back(),
+                              gpu->BorrowHandle(cuda::LibraryName::kCublas, create, destroy));
     }
     return absl::OkStatus();
   }
@@ -92,7 +99,7 @@ struct CublasHandles::State {
   const Gpus gpus;
   Api api;
   std::optional<absl::Status> started;
-  std::vector<cublasHandle_t> handles;  // By device.
+  std::vector<std::shared_ptr<void>> handles;  // By device.
 };
 
 class CublasHandles::GemmStep final : public Step {
@@ -108,7 +115,7 @@ class CublasHandles::GemmStep final : public Step {
 
   absl::Status Run(const Frame& frame) const override {
     const Api& api = state_.api;
-    const cublasHandle_t handle = state_.handles[frame.device];
+    const cublasHandle_t handle = static_cast<cublasHandle_t>(state_.handles[frame.device].get());
     const DeviceMemory workspace = Workspace(frame, scratch_);
     // Setting the stream discards the workspace, so it comes first.
     CHORUS_RETURN_IF_ERROR(api.Check(api.set_stream(handle, cuda::StreamOf(*frame.context.queue))));
@@ -131,7 +138,7 @@ class CublasHandles::GemmStep final : public Step {
                                     a.leading, zero, table + 2 * count, to, c.leading, count,
                                     ComputeType(call_), CUBLAS_GEMM_DEFAULT);
     }
-    const int64_t counter = call_.counter.first + call_.counter.step * 0 /*ITERATION*/;
+    const int64_t counter = call_.counter.first + call_.counter.step * frame.iteration;
     const auto first = [&](int array, const plan::Slice& slice) {
       return frame.Address(slice) +
              gemm.matrices[array].offset.At(counter) * call_.ElementBytes(array);
@@ -151,12 +158,7 @@ class CublasHandles::GemmStep final : public Step {
 
 CublasHandles::CublasHandles(Gpus gpus) : state_(new State{std::move(gpus)}) {}
 
-CublasHandles::~CublasHandles() {
-  for (size_t i = 0; i < state_->handles.size(); ++i) {
-    state_->gpus[i]->Dispose([destroy = state_->api.destroy,
-                              handle = state_->handles[i]](const auto&) { destroy(handle); });
-  }
-}
+CublasHandles::~CublasHandles() = default;
 
 bool CublasHandles::Start() {
   if (!state_->started) {

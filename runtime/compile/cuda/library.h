@@ -21,8 +21,8 @@ class Library {
   virtual StepPtr MakeStep(const hlo::Instruction& claimed, const plan::Plan& plan) const = 0;
 };
 
-/// For convolutions and their gradients. Only in a build that defines CHORUS_HAS_CUDNN.
-std::unique_ptr<Library> MakeCudnn(Gpus gpus);
+/// For convolutions and their gradients. `allow_tf32` is as in HloCompilerOptions.
+std::unique_ptr<Library> MakeCudnn(Gpus gpus, bool allow_tf32);
 
 /// The libraries want more alignment than a plan gives, so scratch is this much larger.
 inline constexpr int64_t kWorkspaceAlignment = 256;

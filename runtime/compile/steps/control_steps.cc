@@ -17,8 +17,9 @@ class WhileStep final : public Step {
         body_(std::move(body)),
         trip_count_(trip_count) {}
 
-  absl::Status Run(const Frame& frame) const override {
-    for (int64_t i = 0; !trip_count_ || i < *trip_count_; ++i) {
+  absl::Status Run(const Frame& outer) const override {
+    Frame frame = outer;
+    for (frame.iteration = 0; !trip_count_ || frame.iteration < *trip_count_; ++frame.iteration) {
       if (!trip_count_) {
         CHORUS_RETURN_IF_ERROR(RunSteps(condition_, frame));
         uint8_t again = 0;

@@ -28,6 +28,8 @@ struct Frame {
   void* pinned;
   /// Null if commands end before their calls return.
   LoopThrottle* throttle;
+  /// Of the innermost loop around the step, counted from 0.
+  int64_t iteration = 0;
 
   std::byte* Address(const plan::Slice& slice) const {
     return bases[slice.allocation] + slice.offset;

@@ -22,7 +22,16 @@ class Accessor {
         space_(in.space),
         size_(in.vector * in.type.bits / 8) {}
 
-  std::byte* At(int lane) {
+  std::byte* At(int lane, bool writes) {
+    std::byte* const bytes = Find(lane);
+    const uint64_t address = base_[lane] + offset_;
+    if (warp_.launch->footprint != nullptr && address - begin_ < starts_)
+      warp_.launch->footprint->Add(address, size_, writes);
+    return bytes;
+  }
+
+ private:
+  std::byte* Find(int lane) {
     uint64_t address = base_[lane] + offset_;
     if ((address & (size_ - 1)) != 0) {
       throw Failure{CUDA_ERROR_MISALIGNED_ADDRESS,
@@ -44,7 +53,6 @@ class Accessor {
     return bytes_ + (address - begin_);
   }
 
- private:
   std::span<std::byte> Window(Space space, int lane) const {
     if (space == Space::kShared) return warp_.shared;
     if (space == Space::kLocal) {
@@ -73,7 +81,7 @@ template <class T>
 void Load(const Instruction& in, Warp& warp, Mask mask) {
   Accessor memory(in, warp, in.operands[in.vector]);
   ForLanes(mask, [&, type = in.type, count = in.vector](int lane) {
-    const std::byte* bytes = memory.At(lane);
+    const std::byte* bytes = memory.At(lane, false);
     for (int k = 0; k < count; ++k) {
       T value;
       std::memcpy(&value, bytes + k * sizeof(T), sizeof(T));
@@ -86,7 +94,7 @@ template <class T>
 void Store(const Instruction& in, Warp& warp, Mask mask) {
   Accessor memory(in, warp, in.operands[0]);
   ForLanes(mask, [&, count = in.vector](int lane) {
-    std::byte* bytes = memory.At(lane);
+    std::byte* bytes = memory.At(lane, true);
     for (int k = 0; k < count; ++k) {
       const auto value = static_cast<T>(warp[in.operands[1 + k]][lane]);
       std::memcpy(bytes + k * sizeof(T), &value, sizeof(T));
@@ -124,9 +132,9 @@ uint64_t Combine(const Instruction& in, uint64_t old, uint64_t value, uint64_t r
 void Atomic(const Instruction& in, Warp& warp, Mask mask) {
   Accessor memory(in, warp, in.operands[1]);
   ForLanes(mask, [&](int lane) {
-    std::byte* bytes = memory.At(lane);
+    std::byte* bytes = memory.At(lane, true);
     uint64_t old = 0;
-    std::memcpy(&old, bytes, in.type.bits / 8);
+    std::memcpy(&old, memory.At(lane, false), in.type.bits / 8);
     const uint64_t updated =
         Combine(in, in.type.Extend(old), in.type.Extend(warp[in.operands[2]][lane]),
                 warp[in.operands[3]][lane]);

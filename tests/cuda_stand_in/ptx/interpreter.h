@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tests/cuda_stand_in/address_space.h"
+#include "tests/cuda_stand_in/ptx/footprint.h"
 #include "tests/cuda_stand_in/ptx/program.h"
 
 namespace chorus::stand_in::ptx {
@@ -23,6 +24,8 @@ struct Launch {
   std::vector<std::byte> parameters;
   AddressSpace* memory = nullptr;
   int device = 0;
+  /// If not null, it is told of each access of global memory.
+  Footprint* footprint = nullptr;
 };
 
 /// Executes a launch, block by block, and each warp for as long as it can go on. `backwards`

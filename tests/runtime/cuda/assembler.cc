@@ -13,7 +13,8 @@ std::string AssemblerComplaints(const std::string& ptx, int architecture) {
   if (const absl::Status written = WriteFile(folder / "in.ptx", {ptx}); !written.ok()) {
     return written.ToString();
   }
-  const int status = std::system(Cat("cd '", folder.path(), "' && '" CHORUS_PTXAS "' -O1 -arch=sm_",
+  const int status = std::system(Cat("cd '", folder.path(),
+                                     "' && '" CHORUS_PTXAS "' -O1 --warn-on-spills -arch=sm_",
                                      architecture, " in.ptx -o out.cubin > log 2>&1")
                                      .c_str());
   const std::string log = ReadFile(folder / "log").value_or("no log");

@@ -1,4 +1,4 @@
-add_library(cuda_programs STATIC host_comparison.cc programs.cc)
+add_library(cuda_programs STATIC host_comparison.cc model_programs.cc programs.cc)
 chorus_configure_tests(cuda_programs)
 target_link_libraries(cuda_programs PUBLIC chorus_test_support chorus::actors chorus::compile)
 
@@ -7,6 +7,7 @@ chorus_test(cuda_results SOURCES guest_test.cc results_test.cc
 target_include_directories(cuda_results_test SYSTEM PRIVATE ${CHORUS_CUDA_INCLUDES})
 add_dependencies(cuda_results_test cuda_stand_in)
 chorus_test(cuda_backend SOURCES backend_test.cc faults_test.cc graphs_test.cc limits_test.cc
+            work_test.cc
             LIBS cuda_assembler cuda_programs cuda_stand_in)
 if(CHORUS_CUDNN_INCLUDE)
   target_compile_definitions(cuda_backend_test PRIVATE CHORUS_HAS_CUDNN)

@@ -61,7 +61,7 @@ TEST_CASE_METHOD(WithCudnn, "Programs pass cuDNN's handle on, since destroying i
 TEST_CASE("With no GPU, convolutions are lowered for cuDNN without calling it") {
   const FreshStandIn fresh;
   const auto module = Unwrap(hlo::Parse(kConvolution));
-  const std::unique_ptr<compile::Library> cudnn = compile::MakeCudnn({});
+  const std::unique_ptr<compile::Library> cudnn = compile::MakeCudnn({}, false);
   cudnn->Lower(*module->entry()->root());
   int claimed = 0;
   for (const hlo::Instruction* instruction : module->entry()->PostOrder()) {

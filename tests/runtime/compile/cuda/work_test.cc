@@ -1,0 +1,205 @@
+// How much work programs are for a GPU: as planned without one, and as the stand-in sees it.
+
+#include <cmath>
+
+#include "chorus/runtime/compile/hlo_compiler.h"
+#include "chorus/runtime/compile/planning.h"
+#include "tests/cuda_stand_in/fixture.h"
+#include "tests/runtime/compile/cuda/host_comparison.h"
+#include "tests/runtime/compile/cuda/model_programs.h"
+#include "tests/runtime/compile/cuda/programs.h"
+#include "tests/runtime/cuda/assembler.h"
+#include "tests/support/catch.h"
+#include "tests/support/status.h"
+
+namespace chorus::testing {
+namespace {
+
+using compile::CudaWork;
+
+CudaWork Planned(const std::string& module) {
+  return Unwrap(compile::PlanForCuda(module)).cuda_work.value();
+}
+
+struct OnCuda {
+  explicit OnCuda(const stand_in::Options& options = {.keep_ptx = true}, bool allow_tf32 = false)
+      : fresh(options),
+        runtime(Unwrap(Runtime::Start(
+            {.platform = "cuda",
+             .compiler = MakeHloCompiler({.cache_folder = "", .allow_tf32 = allow_tf32})}))) {}
+
+  Program Load(const std::string& module) {
+    return Unwrap(client.Call(LoadProgram{.text = module}));
+  }
+
+  std::string PtxOf(const std::string& module) {
+    stand_in::TakeLoadedPtx();
+    Load(module);
+    std::string all;
+    for (const std::string& ptx : stand_in::TakeLoadedPtx()) all += ptx;
+    return all;
+  }
+
+  FreshStandIn fresh;
+  std::unique_ptr<Runtime> runtime;
+  Client client{*runtime};
+};
+
+TEST_CASE("A plan counts what the stand-in sees") {
+  const std::string module = GENERATE(
+      RowProgram("bf16", 70, 768), RowProgram("f32", 2, 12'000), CrossEntropyProgram(),
+      OptimiserProgram(3, 500), AttentionProgram("bf16"), StackedDecoderProgram(false),
+      TopKProgram("f32", 2, 9000, 8), TransposeProgram("f16", 264, 256), SortPrograms(1).back(),
+      ReducePrograms(0)[0], ProductProgram("f32[1,256]", "bf16[256,512]", "f32[1,512]"));
+  INFO(module);
+  OnCuda cuda({.measure_traffic = true});
+  const Program program = cuda.Load(module);
+  const CudaWork planned = Planned(module);
+  // Later runs may use graphs.
+  for (int runs = 1; runs <= 3; ++runs) {
+    REQUIRE_OK(cuda.client.Run(program, SmallArguments(program.signature)));
+    const stand_in::Work seen = stand_in::IssuedWork();
+    CHECK(seen.kernels == runs * planned.launches);
+    CHECK(seen.cublas_calls + seen.cudnn_calls == runs * planned.library_calls);
+    CHECK(std::abs(seen.kernel_bytes - runs * planned.kernel_bytes) <= seen.kernel_bytes / 100);
+  }
+}
+
+TEST_CASE("Only products that no library runs count as generated") {
+  CHECK(Planned(ProductProgram("s32[64,32]", "s32[32,16]", "s32[64,16]")).generated_product_flops ==
+        2 * 64 * 32 * 16);
+  const CudaWork work = Planned(GENERATE(
+      ProductProgram("f32[64,32]", "bf16[32,16]", "f32[64,16]"),
+      ProductProgram("f32[64,32]", "bf16[32,16]", "f32[64,16]", ", algorithm=dot_bf16_bf16_f32"),
+      ProductProgram("s8[64,33]", "s8[33,17]", "s32[64,17]"),
+      ProductProgram("bf16[1,256]", "bf16[256,512]", "bf16[1,512]"),
+      ProductProgram("f32[512,256]", "f16[256,1]", "f32[512,1]")));
+  CHECK(work.generated_product_flops == 0);
+  CHECK(work.library_calls == 1);
+}
+
+TEST_CASE("A matrix that needs converting is read once by its product with a vector") {
+  const CudaWork work = Planned(ProductProgram("bf16[1,256]", "s8[256,512]", "bf16[1,512]"));
+  CHECK(work.library_calls == 0);
+  CHECK(work.kernel_bytes < 256 * 512 * 11 / 10);
+}
+
+TEST_CASE("Reductions of rows are one kernel with what comes before and after them") {
+  const int64_t length = GENERATE(10, 768, 50'304);
+  const CudaWork work = Planned(RowProgram("f32", 100, length));
+  CHECK(work.launches == 1);
+  CHECK(work.kernel_bytes == 4 * (4 * 100 * length + length + 100));
+  CHECK(work.copied_bytes == 0);
+  CHECK(Planned(CrossEntropyProgram()).launches == 1);
+}
+
+TEST_CASE("An optimiser updates its arrays in place, and the small ones in one launch") {
+  for (const auto& [elements, launches] : {std::pair(500, 1), std::pair(1 << 22, 6)}) {
+    const CudaWork work = Planned(OptimiserProgram(6, elements));
+    CHECK(work.launches == launches);
+    CHECK(work.kernel_bytes == int64_t{6} * 5 * 4 * elements);
+    CHECK(work.copied_bytes == 0);
+  }
+}
+
+TEST_CASE("Attention moves no operand and no result") {
+  const CudaWork work = Planned(AttentionProgram("bf16"));
+  CHECK(work.library_calls == 2);
+  // The kernels are that of the scores, and that of the products' three addresses for each head.
+  CHECK(work.launches == 2);
+  CHECK(work.kernel_bytes == 2 * 2 * (3 * 4 * 24 * 40) + 2 * 3 * 8 * (3 * 4));
+}
+
+TEST_CASE("A scan over layers copies no weight and no cache") {
+  const CudaWork work = Planned(StackedDecoderProgram(GENERATE(false, true)));
+  CHECK(work.library_calls == 10);
+  constexpr int64_t kCacheBytes = 5 * 2 * 16 * 2 * 32 * 4;
+  CHECK(work.kernel_bytes + work.copied_bytes < kCacheBytes / 2);
+}
+
+TEST_CASE("The best of a long row take two launches, which read it once") {
+  const CudaWork work = Planned(TopKProgram("f32", 1, 128'256, 40));
+  CHECK(work.launches == 2);
+  CHECK(work.kernel_bytes < 128'256 * 4 * 11 / 10);
+}
+
+TEST_CASE("Large arrays of any type are moved 16 bytes at a time") {
+  OnCuda cuda;
+  const std::string ptx = cuda.PtxOf(
+      GENERATE(RowProgram("bf16", 70, 768), RowProgram("f32", 2, 12'000), LoopPrograms()[1],
+               OptimiserProgram(1, 1 << 16), TransposeProgram("bf16", 264, 256)));
+  CHECK_THAT(ptx, Contains("ld.global") && Contains(".v4.") && Contains("st.global.v4"));
+}
+
+TEST_CASE_METHOD(OnCuda, "A transpose goes through shared memory") {
+  CHECK_THAT(PtxOf(TransposeProgram("bf16", 264, 256)),
+             Contains("st.shared") && !Contains("global.nc.u16") && !Contains("global.u16"));
+}
+
+TEST_CASE("bf16 is rounded by the hardware where that can") {
+  const int architecture = GENERATE(75, 80);
+  OnCuda cuda({.architecture = architecture, .keep_ptx = true});
+  const std::string ptx = cuda.PtxOf(RowProgram("bf16", 70, 768));
+  CHECK((ptx.find("cvt.rn.bf16") != std::string::npos) == (architecture >= 80));
+  // The conversions must not keep the loads from being merged.
+  CHECK_THAT(ptx, !Contains("ld.global.nc.u16") && !Contains("ld.global.u16"));
+  CheckAgainstHost(cuda.client, AttentionProgram("bf16"));
+}
+
+TEST_CASE("Merged kernels assemble without spills") {
+  const int architecture = GENERATE(80, 90);
+  OnCuda cuda({.architecture = architecture, .keep_ptx = true});
+  for (const std::string& module :
+       {RowProgram("bf16", 8192, 768), RowProgram("f64", 64, 50'304), OptimiserProgram(16, 1 << 16),
+        StackedDecoderProgram(true), TopKProgram("f64", 8, 128'256, 40),
+        TransposeProgram("f32", 264, 256)}) {
+    cuda.Load(module);
+  }
+  for (const std::string& ptx : stand_in::TakeLoadedPtx())
+    CHECK(AssemblerComplaints(ptx, architecture) == "");
+}
+
+// TF32 drops the last term of this number, and bf16 the last two.
+constexpr float kExact = 1 + 0x1p-9F + 0x1p-12F, kTf32 = 1 + 0x1p-9F;
+
+// Each element of the module's result is a sum of 16 terms.
+double MeanOfExact(const std::string& module, bool allow_tf32) {
+  INFO(module);
+  OnCuda cuda({}, allow_tf32);
+  const Program program = cuda.Load(module);
+  std::vector<Literal> arguments;
+  for (const float value : {kExact, 1.0F / 16}) {
+    Literal filled = Unwrap(Literal::Zeros(program.signature.parameters[arguments.size()]));
+    std::ranges::fill(filled.mutable_data<float>(), value);
+    arguments.push_back(std::move(filled));
+  }
+  return Unwrap(cuda.client.Run(program, arguments))[0].AsDouble(0);
+}
+
+TEST_CASE("f32 operands are rounded only if the program or the option asks for it") {
+  const auto [attributes, allow_tf32, expected] = GENERATE(table<std::string, bool, float>({
+      {"", false, kExact},
+      {"", true, kTf32},
+      {", operand_precision={high,high}", false, kTf32},
+      {", operand_precision={default,highest}", true, kExact},
+      {", algorithm=dot_tf32_tf32_f32", false, kTf32},
+      {", algorithm=dot_tf32_tf32_f32_x3", true, kExact},
+      {", algorithm=dot_f32_f32_f32", true, kExact},
+      {", algorithm=dot_bf16_bf16_f32", false, 1.0F},
+      {", algorithm=dot_bf16_bf16_f32_x6", false, kExact},
+  }));
+  CHECK(MeanOfExact(ProductProgram("f32[16,16]", "f32[16,16]", "f32[16,16]", attributes),
+                    allow_tf32) == expected);
+#ifdef CHORUS_HAS_CUDNN
+  if (attributes.starts_with(", algorithm")) return;
+  CHECK(MeanOfExact(Cat(R"(ENTRY main {
+          x = f32[4,9,8] parameter(0)
+          w = f32[2,8,8] parameter(1)
+          ROOT y = f32[4,8,8] convolution(x, w), window={size=2}, dim_labels=b0f_0io->b0f)",
+                        attributes, " }"),
+                    allow_tf32) == expected);
+#endif
+}
+
+}  // namespace
+}  // namespace chorus::testing
