@@ -38,7 +38,7 @@ class Gpu {
   void ShareWith(const Gpu& peer);
 
   /// As in HandlePool, and `create` runs with the context current. The loan must end before this
-  /// GPU does, and after the work that used the handle. May block.
+  /// GPU does, and after any work that uses memory of the handle's own. May block.
   absl::StatusOr<std::shared_ptr<void>> BorrowHandle(
       LibraryName library, absl::FunctionRef<absl::Status(void*& handle)> create,
       HandlePool::Destroy destroy);

@@ -6,10 +6,12 @@
 #include <cudnn_version.h>
 #endif
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdio>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "chorus/runtime/core/status.h"
@@ -18,11 +20,20 @@
 namespace chorus::cuda {
 namespace {
 
+std::optional<int> DriverVersion() {
+  absl::StatusOr<SharedLibrary> driver = SharedLibrary::Open("libcuda.so.1");
+  decltype(&cuDriverGetVersion) get = nullptr;
+  if (driver.ok()) driver->Bind("cuDriverGetVersion", get);
+  int version = 0;
+  return get != nullptr && get(&version) == CUDA_SUCCESS ? std::optional(version) : std::nullopt;
+}
+
 absl::StatusOr<SharedLibrary> OpenCublas() {
   // The calls that Chorus makes are the same in versions 12 and 13, so a machine may have either.
-  constexpr int kBuiltWith = CUDA_VERSION / 1000;
+  // Version 13 does not start on an older driver.
+  const int preferred = std::clamp(DriverVersion().value_or(CUDA_VERSION) / 1000, 12, 13);
   std::vector<LibraryFiles> versions;
-  for (const int major : {kBuiltWith, kBuiltWith == 12 ? 13 : 12})
+  for (const int major : {preferred, preferred == 12 ? 13 : 12})
     versions.push_back({Cat("libcublas.so.", major), {Cat("libcublasLt.so.", major)}});
   return SearchForLibrary(versions);
 }
@@ -36,7 +47,10 @@ absl::StatusOr<SharedLibrary> OpenCudnn() {
        {"graph", "ops", "cnn", "heuristic", "engines_precompiled", "engines_runtime_compiled"}) {
     files.companions.push_back(Cat("libcudnn_", part, ".so.", CUDNN_MAJOR));
   }
-  return SearchForLibrary({&files, 1});
+  CHORUS_ASSIGN_OR_RETURN(SharedLibrary library, SearchForLibrary({&files, 1}));
+  // From version 9 on, cuDNN aborts the process if it cannot open these parts.
+  if (CUDNN_MAJOR >= 9) CHORUS_RETURN_IF_ERROR(LoadParts(library, files.companions));
+  return library;
 #else
   return Unavailable("Chorus was built without cudnn.h");
 #endif

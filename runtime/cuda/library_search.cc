@@ -35,6 +35,20 @@ Paths PathsIn(const char* variable) {
   return paths;
 }
 
+// The entries of `folder` whose names begin with `stem`, by the versions in those names.
+Paths NewestFirst(const fs::path& folder, std::string_view stem = "") {
+  Paths entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (entry->path().filename().native().starts_with(stem)) entries.push_back(*entry);
+  }
+  std::ranges::sort(entries, [](const fs::path& a, const fs::path& b) {
+    return strverscmp(a.c_str(), b.c_str()) > 0;
+  });
+  return entries;
+}
+
 // A virtual environment's python3 is a link to its base's, and each has packages of its own.
 Paths PrefixesOfPythonOnPath() {
   for (const fs::path& folder : PathsIn("PATH")) {
@@ -44,25 +58,19 @@ Paths PrefixesOfPythonOnPath() {
     std::error_code error;
     const fs::path base = fs::canonical(python, error);
     if (!error) prefixes.push_back(base.parent_path().parent_path());
+    // pyenv's python3 is a script that chooses among these.
+    if (folder.filename() == "shims")
+      Append(prefixes, NewestFirst(folder.parent_path() / "versions"));
     return prefixes;
   }
   return {};
 }
 
-// The newest Python's come first. Debian's pip installs under `local`, in `dist-packages`.
+// Debian's pip installs under `local`, in `dist-packages`.
 Paths PackageFoldersUnder(const fs::path& prefix) {
   Paths folders;
   for (const char* libraries : {"lib", "lib64", "local/lib", "local/lib64"}) {
-    Paths pythons;
-    std::error_code error;
-    for (fs::directory_iterator entry(prefix / libraries, error), end; !error && entry != end;
-         entry.increment(error)) {
-      if (entry->path().filename().native().starts_with("python3")) pythons.push_back(*entry);
-    }
-    std::ranges::sort(pythons, [](const fs::path& a, const fs::path& b) {
-      return strverscmp(a.c_str(), b.c_str()) > 0;
-    });
-    for (const fs::path& python : pythons)
+    for (const fs::path& python : NewestFirst(prefix / libraries, "python3"))
       Append(folders, {python / "site-packages", python / "dist-packages"});
   }
   return folders;
@@ -134,6 +142,18 @@ absl::StatusOr<SharedLibrary> SearchForLibrary(std::span<const LibraryFiles> ver
   CHORUS_RETURN_IF_ERROR(broken);
   return Unavailable("found no ", absl::StrJoin(sonames, " or "),
                      " on the loader's path, in the CUDA toolkit, or in conda's or pip's folders");
+}
+
+absl::Status LoadParts(const SharedLibrary& library, std::span<const std::string> parts) {
+  std::error_code error;
+  const fs::path folder = fs::canonical(library.path(), error).parent_path();
+  for (const std::string& part : parts) {
+    if (SharedLibrary::Loaded(part)) continue;
+    const std::string name = !error && Exists(folder / part) ? (folder / part).native() : part;
+    CHORUS_RETURN_IF_ERROR(
+        WithContext(SharedLibrary::Open(name).status(), library.path(), " is incomplete"));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace chorus::cuda

@@ -26,4 +26,8 @@ struct LibraryFiles {
 /// If none opens, the error is Unavailable, and says why the first file that exists did not.
 absl::StatusOr<SharedLibrary> SearchForLibrary(std::span<const LibraryFiles> versions);
 
+/// Loads the files that `library` opens by name, from beside it or from the loader's path. The
+/// error names one that is in neither.
+absl::Status LoadParts(const SharedLibrary& library, std::span<const std::string> parts);
+
 }  // namespace chorus::cuda

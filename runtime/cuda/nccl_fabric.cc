@@ -57,6 +57,8 @@ absl::Status RunToEnd(NcclClique& clique, const CollectiveCall& call,
     status.Update(clique.Poll().status());
     return ended || !status.ok();
   });
+  // The frees that wait for the window would otherwise meet a kernel that still spins.
+  if (!status.ok()) clique.Abort();
   return status;
 }
 

@@ -107,7 +107,12 @@ race() {
   "$python" -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("jax"))' 2>/dev/null ||
     skip "$python has no JAX to race; name another with --python"
   "$python" -B -u "$here/race.py" "$stage" --size "$size" --scratch "$scratch" --out "$out" \
-    -- "${launcher[@]}" "$build/chorus"
+    -- "${launcher[@]}" "$build/chorus" 2>&1 | tee "$scratch/race" || return
+  local library
+  for library in $(run chorus devices | awk '/^(cuBLAS|cuDNN|NCCL) [0-9]/ { print $1 }'); do
+    ! grep -q "^chorus: warning: .* instead of $library" "$scratch/race" ||
+      complain "$library is present, but a program went without it" || return
+  done
 }
 
 stage_launch() {
@@ -125,15 +130,16 @@ stage_decoding() { race; }
 stage_training() { race; }
 stage_convnet() { race; }
 
-# sanitize TOOL FILTER...: runs the seeded programs that the filters leave under compute-sanitizer.
+# sanitize TOOL: runs the seeded programs under compute-sanitizer.
 sanitize() {
   local path=$PATH toolkit sanitizer
   for toolkit in "${toolkits[@]}"; do path+=:$toolkit/bin; done
   sanitizer=$(PATH=$path type -P compute-sanitizer) ||
     skip "compute-sanitizer is neither on the PATH nor in the toolkit"
-  # Chorus expects some driver calls to fail, and its tests check how it takes that.
+  # Chorus expects some driver calls to fail, and its tests check how it takes that. Only its own
+  # kernels are checked, since those of NVIDIA's libraries would take most of the time.
   local command=("$sanitizer" --tool "$1" --error-exitcode 1 --report-api-errors no
-    --target-processes all --print-limit 20 "${launcher[@]}")
+    --kernel-name kns=chorus_ --target-processes all --print-limit 20 "${launcher[@]}")
 
   write_trivial_program "$scratch/one.hlo"
   "${command[@]}" "$build/chorus" run "$scratch/one.hlo" --platform cuda &>"$scratch/trial"
@@ -142,11 +148,10 @@ sanitize() {
     skip "compute-sanitizer does not support this device"
   ((status == 0)) || { cat "$scratch/trial"; return 1; }
   some_tests_pass "${command[@]}" "$build/tests/cuda_results_test" --durations yes \
-    "*give the host's results" '~[guest]' "${@:2}"
+    "*give the host's results" '~[guest]'
 }
 
-# The kernels of NVIDIA's libraries would take most of the time.
-stage_memcheck() { sanitize memcheck '~Convolutions*'; }
-stage_racecheck() { sanitize racecheck '~Convolutions*' '~Dots*'; }
+stage_memcheck() { sanitize memcheck; }
+stage_racecheck() { sanitize racecheck; }
 
 "stage_$stage"

@@ -8,6 +8,9 @@ add_dependencies(commands_test chorus chorus-demo two_stages)
 if(CHORUS_HAS_CLUSTER)
   target_compile_definitions(commands_test PRIVATE CHORUS_HAS_CLUSTER)
 endif()
+if(CHORUS_HAS_CUDA)
+  target_compile_definitions(commands_test PRIVATE CHORUS_HAS_CUDA)
+endif()
 
 if(TARGET chorus-generate)
   chorus_test(generate SOURCES generate_test.cc serving_test.cc

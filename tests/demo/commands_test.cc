@@ -75,6 +75,21 @@ TEST_CASE("run feeds items in and out") {
   CHECK_THAT(shell.Fail("chorus run relay.hlo"), Contains("needs more items than --infeed gave"));
 }
 
+TEST_CASE("plan counts a GPU's work without one") {
+  const SampleShell shell;
+  shell.Succeed(
+      "echo 'ENTRY e { x = f32[64,64] parameter(0)  y = f32[64,64] dot(x, x), "
+      "lhs_contracting_dims={1}, rhs_contracting_dims={0}  ROOT z = f32[64,64] tanh(y) }' > m.hlo");
+  CHECK_THAT(shell.Succeed("chorus plan m.hlo --json"), !Contains("launches"));
+#ifdef CHORUS_HAS_CUDA
+  CHECK_THAT(shell.Succeed("chorus plan m.hlo --platform cuda --json"),
+             Contains(R"("launches":1,"library_calls":1,"kernel_bytes":32768,)"
+                      R"("generated_product_flops":0,"copied_bytes":0)"));
+#else
+  CHECK_THAT(shell.Fail("chorus plan m.hlo --platform cuda"), Contains("built without CUDA"));
+#endif
+}
+
 constexpr const char* kSumIntoD =
     "chorus run sum.hlo --input pair.npy --input pair.npy --output-dir d";
 

@@ -19,7 +19,7 @@ using enum hlo::Opcode;
 constexpr int64_t kSmallBytes = 16 << 20;
 // A batch holds the memory of all its members at once.
 constexpr int64_t kMaxBatchBytes = 64 << 20;
-constexpr size_t kMaxMembers = 16;
+constexpr size_t kMaxMembers = 16, kMaxOperands = 32;
 constexpr int kLast = std::numeric_limits<int>::max();
 
 // Whether the value is there before the computation's first step.
@@ -41,19 +41,31 @@ bool HasOneReader(Op x) {
   return x->uses().size() == 1 && (x->opcode() != kBitcast || HasOneReader(x->operand(0)));
 }
 
-/// The bytes that a loop writes, and those of the temporary arrays that it keeps alive. Nothing if
-/// `x` should keep a launch of its own.
-std::optional<int64_t> BytesInBatch(Op x) {
+// Whether an instruction besides `reader` takes over the memory of the array.
+bool IsUpdatedByAnother(Op array, Op reader) {
+  return std::ranges::any_of(array->uses(), [&](const hlo::Use& use) {
+    if (use.user->opcode() == kBitcast) return IsUpdatedByAnother(use.user, reader);
+    return use.user != reader && std::ranges::count(use.user->attributes().aliasing, use.operand,
+                                                    &hlo::LeafAlias::operand) > 0;
+  });
+}
+
+/// The bytes that a loop writes, and those of the arrays that it may keep alive or keep from being
+/// overwritten. One that `is_first` in its computation does neither. Nothing if `x` should keep a
+/// launch of its own.
+std::optional<int64_t> BytesInBatch(Op x, bool is_first) {
   if (x->opcode() != kFusion || SchemeOf(*x).write != WriteLoop || x->shape().device_bytes() == 0)
     return std::nullopt;
-  // An array with other readers may have to be copied once its update is tied to other work.
+  // An array may have to be copied once its update, or another reader, is tied to other work.
   const bool updates = !x->attributes().aliasing.empty();
   if (updates && !HasOneReader(x->operand(0))) return std::nullopt;
   int64_t bytes = (updates ? x->callee()->root()->operand(1) : x)->shape().device_bytes();
   for (int i = updates ? 1 : 0; i < x->operand_count(); ++i) {
-    if (!IsGiven(x->operand(i))) bytes += x->operand(i)->shape().device_bytes();
+    if (IsUpdatedByAnother(BeforeBitcasts(x->operand(i)), x)) return std::nullopt;
+    if (!is_first) bytes += x->operand(i)->shape().device_bytes();
   }
-  return bytes <= kSmallBytes ? std::optional(bytes) : std::nullopt;
+  return bytes <= kSmallBytes && x->operands().size() <= kMaxOperands ? std::optional(bytes)
+                                                                      : std::nullopt;
 }
 
 // Neither could then write its result over that array.
@@ -112,9 +124,9 @@ void BatchKernels(hlo::Computation& computation) {
     int depth = 1;
     for (const Op earlier : before[x]) depth = std::max(depth, depths[earlier] + 1);
     depths[x] = depth;
-    const std::optional<int64_t> bytes = BytesInBatch(x);
-    if (!bytes) continue;
     if (OnlyGivesResults(x)) depth = kLast;
+    const std::optional<int64_t> bytes = BytesInBatch(x, depth == 1);
+    if (!bytes) continue;
     if (depth != 1 && depth != kLast && x->attributes().aliasing.empty()) continue;
     std::vector<Batch>& alike = batches[depth];
     if (alike.empty() || alike.back().members.size() == kMaxMembers ||

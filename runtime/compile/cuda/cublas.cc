@@ -5,6 +5,7 @@
 #include "chorus/runtime/compile/cuda/restate_dot.h"
 #include "chorus/runtime/compile/ir/addressing.h"
 #include "chorus/runtime/compile/ir/arithmetic.h"
+#include "chorus/runtime/compile/passes/fusion.h"
 #include "chorus/runtime/compile/passes/patterns.h"
 
 namespace chorus::compile {
@@ -16,6 +17,8 @@ using enum hlo::Opcode;
 constexpr std::string_view kProduct = "cuBLAS product", kTable = "cuBLAS addresses";
 // Below this many multiplications, a kernel that also computes the operands is the quicker.
 constexpr double kSmallestProduct = 4096, kSmallestVectorProduct = 65536;
+// Each matrix of a batch takes a block of threads, which so few multiplications would leave idle.
+constexpr double kSmallestInBatch = 1024;
 // A product of a vector with fewer results than this is a few long sums.
 constexpr int64_t kFewestVectorResults = 16;
 // Each takes three of the parameters of the table's kernel.
@@ -38,15 +41,18 @@ bool IsLarge(const Instruction& dot) {
   const int64_t depth = Product(FoldSizes(dot));
   const double work = static_cast<double>(dot.shape().element_count()) * static_cast<double>(depth);
   const std::optional<int> matrix = MatrixOfVectorProduct(dot);
-  if (!matrix) return depth > 1 && work >= kSmallestProduct;
-  return depth > 1 && work >= kSmallestVectorProduct &&
-         FreeSize(dot, *matrix) >= kFewestVectorResults;
+  const auto each =
+      static_cast<double>(FreeSize(dot, 0) * FreeSize(dot, 1)) * static_cast<double>(depth);
+  if (depth < 2 || each < kSmallestInBatch) return false;
+  return matrix ? work >= kSmallestVectorProduct && FreeSize(dot, *matrix) >= kFewestVectorResults
+                : work >= kSmallestProduct;
 }
 
-// Whether a kernel would have to store the array for this one user.
-bool IsComputedForOneUse(Op array) {
-  return array == nullptr || (hlo::IsElementwise(SkipReshapes(*array).opcode()) &&
-                              SkipReshapes(*array).uses().size() == 1);
+// Whether a kernel would have to store the array that a form reads, for this one user.
+bool IsMadeForOneUse(Op source) {
+  if (source == nullptr) return true;
+  const Instruction& array = SkipReshapes(*source);
+  return array.uses().size() == 1 && IsFusible(array) && !IsFold(array) && !IsUpdate(array);
 }
 
 }  // namespace
@@ -65,12 +71,12 @@ void Cublas::Lower(Instruction& instruction) {
   const std::optional<LoopCounter> counter = PlaceOf(*instruction.parent()).counter;
   Op dot = WithTypes(&instruction, *types);
   std::optional<GemmForm> form = FindGemmForm(dot, counter);
-  if (matrix && (!form || IsComputedForOneUse(form->sources[*matrix]))) return;
-  if (const Op restated = form ? InParts(dot) : Padded(dot); restated != dot) {
-    dot = restated;
-    form = FindGemmForm(dot, counter);
+  const bool is_repeated = dot->attributes().is_repeated;
+  if (matrix && (!form || (!is_repeated && IsMadeForOneUse(form->sources[*matrix])))) return;
+  for (const Op part : form ? InParts(dot) : Ops{Padded(dot)}) {
+    if (part != dot) form = FindGemmForm(part, counter);
+    if (form) Call(part, *form);
   }
-  if (form) Call(dot, *form);
 }
 
 Cublas::Place& Cublas::PlaceOf(const hlo::Computation& computation) {

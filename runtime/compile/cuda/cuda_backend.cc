@@ -46,6 +46,7 @@ class GpuBackend final : public CudaBackend {
   int64_t alignment() const override { return kVectorAlignment; }
 
   absl::Status Lower(hlo::Module& module) override {
+    MarkRepeatedSums(module);
     for (hlo::Computation* computation : GlobalComputations(module)) {
       for (const Op instruction : computation->PostOrder()) {
         if (!instruction->removed()) LowerForKernels(instruction);

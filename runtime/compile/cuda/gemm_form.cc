@@ -16,6 +16,7 @@ using enum hlo::Opcode;
 
 enum Role : uint8_t { kBatch, kLhsFree, kRhsFree, kContracting };
 constexpr int kResult = 2;
+constexpr int64_t kLongAxis = 256;
 
 /// Part of one of the dot's dimensions, with its stride in the two operands and the result.
 struct Axis {
@@ -40,8 +41,8 @@ Dims MatrixOrder(const DotOperand& operand) {
 
 // Reading a part in place must not force a kernel to store a whole array that nothing else needs.
 bool IsStoredAnyway(const Instruction& array) {
-  const Instruction& source = SkipReshapes(array);
-  return !IsFusible(source) || IsFold(source) || IsUpdate(source) || source.uses().size() > 1;
+  if (!IsFusible(array) || IsFold(array) || IsUpdate(array) || array.uses().size() > 1) return true;
+  return (IsView(array) || array.opcode() == kDynamicSlice) && IsStoredAnyway(*array.operand(0));
 }
 
 std::optional<CounterFunction> StartOf(const Instruction& slice, int dim,
@@ -76,9 +77,24 @@ std::vector<Path> PathsAlong(const Ops& views) {
   return paths;
 }
 
-std::vector<Path> OperandPaths(Op operand, const std::optional<LoopCounter>& counter) {
+// Whether the view's elements follow each other in its operand.
+bool IsContiguous(const Instruction& view) {
+  const Dims &part = view.shape().dims(), &whole = view.operand(0)->shape().dims();
+  const bool takes_rows = view.opcode() == kDynamicSlice ||
+                          (view.opcode() == kSlice && view.attributes().slice[0].stride == 1);
+  return view.opcode() == kReshape ||
+         (takes_rows && std::equal(part.begin() + 1, part.end(), whole.begin() + 1));
+}
+
+// cuBLAS chooses the order of a sum by the strides. Those of a repeated product must therefore not
+// depend on what is around it.
+std::vector<Path> OperandPaths(Op dot, int operand, const std::optional<LoopCounter>& counter) {
   Ops views;
-  for (Op x = operand; MayReadThrough(*x, counter); x = x->operand(0)) views.push_back(x);
+  for (Op x = dot->operand(operand);
+       MayReadThrough(*x, counter) && (!dot->attributes().is_repeated || IsContiguous(*x));
+       x = x->operand(0)) {
+    views.push_back(x);
+  }
   std::vector<Path> paths = PathsAlong(views);
   paths.push_back({.copied = true});
   return paths;
@@ -86,7 +102,7 @@ std::vector<Path> OperandPaths(Op operand, const std::optional<LoopCounter>& cou
 
 std::vector<Path> ResultPaths(Op dot) {
   Ops views;
-  for (Op x = dot; x->uses().size() == 1 && !x->is_root();) {
+  for (Op x = dot; x->uses().size() == 1 && !x->is_root() && !dot->attributes().is_repeated;) {
     x = x->uses()[0].user;
     if (x->opcode() != kTranspose && x->opcode() != kReshape) break;
     views.push_back(x);
@@ -272,14 +288,21 @@ bool SuitsBytes(const Gemm& gemm) {
 }
 
 std::optional<Gemm> GemmOf(const Instruction& dot, const StrideFinder& finder, int first) {
-  const std::vector<Axis> axes = finder.axes(), batch = Joined(axes, kBatch);
+  const std::vector<Axis> axes = finder.axes();
+  std::vector<Axis> batch = Joined(axes, kBatch);
   std::array<Axis, 3> single = {};
   const Role roles[] = {first == 0 ? kLhsFree : kRhsFree, first == 0 ? kRhsFree : kLhsFree,
                         kContracting};
   for (size_t i = 0; i < single.size(); ++i) {
-    const std::vector<Axis> joined = Joined(axes, roles[i]);
-    if (joined.size() > 1) return std::nullopt;
-    if (!joined.empty()) single[i] = joined[0];
+    std::vector<Axis> joined = Joined(axes, roles[i]);
+    if (joined.empty()) continue;
+    // A long axis makes matrices by itself, and the others that do not join it become batches.
+    const auto longest = std::ranges::max_element(joined, {}, &Axis::size);
+    single[i] = *longest;
+    joined.erase(longest);
+    if (!joined.empty() && (roles[i] == kContracting || single[i].size < kLongAxis))
+      return std::nullopt;
+    batch.insert(batch.end(), joined.begin(), joined.end());
   }
   const auto& [rows, columns, depth] = single;
   Gemm gemm = {rows.size, columns.size, depth.size};
@@ -349,9 +372,9 @@ Op AsMatrices(const Instruction& dot, int operand) {
 std::optional<GemmForm> FindGemmForm(Op dot, const std::optional<LoopCounter>& counter) {
   const int larger =
       dot->operand(1)->shape().element_count() > dot->operand(0)->shape().element_count() ? 1 : 0;
-  const std::vector<Path> smaller_paths = OperandPaths(dot->operand(1 - larger), counter);
+  const std::vector<Path> smaller_paths = OperandPaths(dot, 1 - larger, counter);
   const std::vector<Path> result_paths = ResultPaths(dot);
-  for (const Path& large : OperandPaths(dot->operand(larger), counter)) {
+  for (const Path& large : OperandPaths(dot, larger, counter)) {
     for (const Path& small : smaller_paths) {
       for (const Path& result : result_paths) {
         Paths paths = {&large, &small, &result};

@@ -73,9 +73,19 @@ int64_t StrideOf(const Gemm::Matrices& matrices) {
 }  // namespace
 
 struct CublasHandles::State {
+  // Having one of each at once here means that a run seldom has to make one.
   absl::Status Start() {
     if (gpus.empty()) return absl::OkStatus();
     CHORUS_ASSIGN_OR_RETURN(api, Api::Open());
+    std::vector<std::shared_ptr<void>> handles(gpus.size());
+    for (size_t device = 0; device < gpus.size(); ++device) {
+      CHORUS_ASSIGN_OR_RETURN(handles[device], Borrow(device));
+    }
+    return absl::OkStatus();
+  }
+
+  // A handle holds tens of MiB of the GPU, so programs share them, and borrow one for each call.
+  absl::StatusOr<std::shared_ptr<void>> Borrow(size_t device) const {
     const auto create = [&](void*& handle) {
       cublasHandle_t created = nullptr;
       CHORUS_RETURN_IF_ERROR(api.Check(api.create(&created)));
@@ -89,17 +99,12 @@ struct CublasHandles::State {
     const auto destroy = [call = api.destroy](void* handle) {
       call(static_cast<cublasHandle_t>(handle));
     };
-    for (const auto& gpu : gpus) {
-      CHORUS_ASSIGN_OR_RETURN(handles.emplace_back(),
-                              gpu->BorrowHandle(cuda::LibraryName::kCublas, create, destroy));
-    }
-    return absl::OkStatus();
+    return gpus[device]->BorrowHandle(cuda::LibraryName::kCublas, create, destroy);
   }
 
   const Gpus gpus;
   Api api;
   std::optional<absl::Status> started;
-  std::vector<std::shared_ptr<void>> handles;  // By device.
 };
 
 class CublasHandles::GemmStep final : public Step {
@@ -115,7 +120,8 @@ class CublasHandles::GemmStep final : public Step {
 
   absl::Status Run(const Frame& frame) const override {
     const Api& api = state_.api;
-    const cublasHandle_t handle = static_cast<cublasHandle_t>(state_.handles[frame.device].get());
+    CHORUS_ASSIGN_OR_RETURN(const std::shared_ptr<void> loan, state_.Borrow(frame.device));
+    auto* const handle = static_cast<cublasHandle_t>(loan.get());
     const DeviceMemory workspace = Workspace(frame, scratch_);
     // Setting the stream discards the workspace, so it comes first.
     CHORUS_RETURN_IF_ERROR(api.Check(api.set_stream(handle, cuda::StreamOf(*frame.context.queue))));

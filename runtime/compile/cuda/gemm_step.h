@@ -28,7 +28,7 @@ struct GemmCall {
   }
 };
 
-/// A handle for each of a program's devices.
+/// A program's access to cuBLAS on its devices.
 class CublasHandles {
  public:
   explicit CublasHandles(Gpus gpus);

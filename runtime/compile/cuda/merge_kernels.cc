@@ -17,6 +17,8 @@ using enum hlo::Opcode;
 // A kernel's code and registers are limited, and it keeps all that it reads alive.
 constexpr int kMaxInstructions = 250;
 constexpr size_t kMaxMembers = 16, kMaxLargeOperands = 8;
+// Its outputs all live at once, though the steps that take them may be far apart.
+constexpr int kMaxLargeTemporaries = 2;
 // These bound the time that the pass takes in a large program.
 constexpr size_t kRecentReaders = 4, kMaxSearched = 1024;
 
@@ -29,6 +31,15 @@ bool IsMergeable(Op x) {
   return write == WriteRows ||
          (write == WriteLoop && !IsStoredInPieces(*x->callee()->root()) &&
           std::ranges::none_of(x->callee()->instructions(), [](Op y) { return IsFold(*y); }));
+}
+
+// If so, `x` is stored for a later step whatever is merged.
+bool IsReadByAnotherKindOfStep(Op x) {
+  return std::ranges::any_of(x->users(), [](Op user) {
+    return user->opcode() == kBitcast
+               ? IsReadByAnotherKindOfStep(user)
+               : !(user->is_root() && user->opcode() == kTuple) && !IsMergeable(user);
+  });
 }
 
 // Whether `fusion` reads `source`, if at all, only within the rows that it writes.
@@ -117,10 +128,12 @@ class Merger {
   }
 
   bool IsSmallEnough(const Ops& members, const Rows& rows) {
-    int instructions = 0;
+    int instructions = 0, temporaries = 0;
     std::unordered_set<Op> large;
     for (const Op member : members) {
       instructions += member->callee()->instruction_count();
+      temporaries += member->shape().element_count() >= std::max(rows.elements(), kEnoughThreads) &&
+                     IsReadByAnotherKindOfStep(member);
       for (const Op source : before_[member]) {
         if (source->shape().element_count() >= std::max(rows.elements(), kEnoughThreads) &&
             std::ranges::count(members, source) == 0) {
@@ -129,7 +142,7 @@ class Merger {
       }
     }
     return members.size() <= kMaxMembers && instructions <= kMaxInstructions &&
-           large.size() <= kMaxLargeOperands;
+           large.size() <= kMaxLargeOperands && temporaries <= kMaxLargeTemporaries;
   }
 
   bool MayHaveStepBetween(const Group& first, const Group& last) {

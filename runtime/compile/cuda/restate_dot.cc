@@ -6,8 +6,8 @@
 #include <string>
 #include <utility>
 
-#include "chorus/runtime/compile/ceil_divide.h"
 #include "chorus/runtime/compile/cuda/gemm_form.h"
+#include "chorus/runtime/compile/index/operand_map.h"
 
 namespace chorus::compile {
 namespace {
@@ -52,18 +52,22 @@ Op NewDot(Op old, const Shape& shape, const Ops& operands, const hlo::DotDims& d
   return dot;
 }
 
-int64_t PartsOf(const Instruction& dot) {
+// The terms in each part of a long sum, or 0 if it is taken whole. Parts begin at aligned
+// addresses.
+int64_t PartDepthOf(const Instruction& dot) {
   const DotOperand lhs(dot, 0), rhs(dot, 1);
   const int64_t depth = lhs.Size(lhs.contracting);
   const ElementType type = dot.shape().type();
-  if (!IsFloat(type) || depth <= (BitWidth(type) == 16 ? kLongestRoundedSum : kLongestWholeSum))
-    return 1;
   const int64_t rows = std::min(lhs.Size(lhs.free), rhs.Size(rhs.free));
-  const int64_t most = depth / std::max(kLeastPartDepth, kPartDepthPerRow * rows);
-  for (int64_t parts = most; 2 * parts > most; --parts) {
-    if (depth % parts == 0) return parts;
+  const int64_t least = std::max(kLeastPartDepth, kPartDepthPerRow * rows);
+  if (!IsFloat(type) || depth < 2 * least ||
+      depth <= (BitWidth(type) == 16 ? kLongestRoundedSum : kLongestWholeSum)) {
+    return 0;
   }
-  return most;
+  for (int64_t terms = least; terms < 2 * least; terms += kPartDepthPerRow) {
+    if (depth % terms == 0) return terms;
+  }
+  return least;
 }
 
 // The conversion that is all that becomes of `x`, apart from moving its elements; or null.
@@ -88,8 +92,12 @@ void AbsorbRounding(Op dot) {
 
 Op BeforeWidening(const Instruction& dot, int operand) {
   Op x = dot.operand(operand);
-  // Tensor cores add a little less accurately than f32 instructions do.
-  if (dot.attributes().precision == hlo::Precision::kHighest && x->shape().type() == kF32) return x;
+  // Tensor cores add a little less accurately than f32 instructions do. And a product that is
+  // computed again elsewhere must get the same types there, whatever it can see of its operands.
+  if (dot.attributes().is_repeated ||
+      (dot.attributes().precision == hlo::Precision::kHighest && x->shape().type() == kF32)) {
+    return x;
+  }
   while (x->opcode() == Opcode::kConvert && Holds(x->shape().type(), x->operand(0)->shape().type()))
     x = x->operand(0);
   return x;
@@ -136,28 +144,33 @@ Op WithTypes(Op dot, const GemmTypes& types) {
     Replace(dot, ConvertTo(wider, dot->shape().type()));
     return wider;
   }
-  AbsorbRounding(dot);
+  if (!dot->attributes().is_repeated) AbsorbRounding(dot);
   return dot;
 }
 
-Op InParts(Op dot) {
-  const int64_t parts = PartsOf(*dot);
-  if (parts <= 1) return dot;
-  Ops operands;
+Ops InParts(Op dot) {
+  const int64_t terms = PartDepthOf(*dot);
+  if (terms == 0) return {dot};
+  const int64_t depth = Product(FoldSizes(*dot)), parts = depth / terms;
+  Ops whole_parts, rest;
   for (const int i : {0, 1}) {
     const Op matrices = AsMatrices(*dot, i);
     const Dims& dims = matrices->shape().dims();
-    const int64_t part_depth = CeilDivide(dims[2], parts);
-    operands.push_back(Reshape(Pad(matrices, {{}, {}, {.high = parts * part_depth - dims[2]}}),
-                               {dims[0], dims[1], parts, part_depth}));
+    whole_parts.push_back(
+        Reshape(Slice(matrices, 2, 0, parts * terms), {dims[0], dims[1], parts, terms}));
+    if (depth % terms != 0) rest.push_back(Slice(matrices, 2, parts * terms, depth));
   }
-  const Dims& lhs = operands[0]->shape().dims();
-  const Shape shape(dot->shape().type() == kF64 ? kF64 : kF32,
-                    {lhs[0], parts, lhs[1], operands[1]->shape().dim(1)});
-  const Op partial = NewDot(dot, shape, operands, {{0, 2}, {3}, {0, 2}, {3}});
-  const Op total = Reduce(Opcode::kAdd, partial, Scalar(*dot->parent(), shape.type(), 0), {1});
+  const Dims& lhs = whole_parts[0]->shape().dims();
+  const ElementType type = dot->shape().type() == kF64 ? kF64 : kF32;
+  Ops dots = {NewDot(dot, Shape(type, {lhs[0], parts, lhs[1], whole_parts[1]->shape().dim(1)}),
+                     whole_parts, {{0, 2}, {3}, {0, 2}, {3}})};
+  Op total = Reduce(Opcode::kAdd, dots[0], Scalar(*dot->parent(), type, 0), {1});
+  if (!rest.empty()) {
+    dots.push_back(NewDot(dot, total->shape(), rest, {{0}, {2}, {0}, {2}}));
+    total = Binary(Opcode::kAdd, total, dots.back());
+  }
   Replace(dot, Reshape(ConvertTo(total, dot->shape().type()), dot->shape().dims()));
-  return InParts(partial);
+  return dots;
 }
 
 Op Padded(Op dot) {

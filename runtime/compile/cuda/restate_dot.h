@@ -28,8 +28,8 @@ Op BeforeWidening(const hlo::Instruction& dot, int operand);
 
 Op WithTypes(Op dot, const GemmTypes& types);
 /// cuBLAS may add all the terms of a sum one by one, with an error in proportion to their number.
-/// So a long sum is taken in parts.
-Op InParts(Op dot);
+/// So a long sum is taken in equal parts, with a second dot for any terms that are left over.
+Ops InParts(Op dot);
 /// The sizes of the matrices become multiples of four.
 Op Padded(Op dot);
 

@@ -58,13 +58,16 @@ TEST_CASE("A library and what it links are found in a toolkit, conda and pip's f
       {"VIRTUAL_ENV", "", "lib/python3.11/site-packages/nvidia/cu13/lib"},
       {"PYTHONPATH", "a", "a/nvidia/cublas/lib"},
       {"PATH", "bin", "local/lib/python3.11/dist-packages/nvidia/cudnn/lib"},
+      {"PATH", "shims", "versions/3.12.1/lib/python3.12/site-packages/nvidia/cu13/lib"},
       {"HOME", "", ".local/lib/python3.13/site-packages/nvidia/cudnn/lib"},
   }));
   CAPTURE(variable, folder);
   const TemporaryFolder root;
-  fs::create_directory(root / "bin");
-  std::ofstream(root / "bin/python3").flush();
-  fs::permissions(root / "bin/python3", fs::perms::owner_all);
+  for (const fs::path programs : {root / "bin", root / "shims"}) {
+    fs::create_directory(programs);
+    std::ofstream(programs / "python3").flush();
+    fs::permissions(programs / "python3", fs::perms::owner_all);
+  }
   const cuda::LibraryFiles versions[] = {{"libmade_up.so.0"}, Install(root / folder)};
   REQUIRE_ERROR(cuda::SearchForLibrary(versions), kUnavailable, "found no libmade_up.so.0 or ");
 
@@ -96,6 +99,17 @@ TEST_CASE("A broken library in a toolkit is named, and hides no sound one") {
                 root / ("lib/" + files.soname + " does not load"));
   const ScopedVariable sound("CUDA_PATH", root / "sound");
   REQUIRE_OK(cuda::SearchForLibrary({&files, 1}));
+}
+
+TEST_CASE("A part that a library would miss is named before it is needed") {
+  const TemporaryFolder root;
+  const cuda::LibraryFiles files = Install(root / "lib");
+  const ScopedVariable set("CUDA_HOME", root.path());
+  const cuda::SharedLibrary library = Unwrap(cuda::SearchForLibrary({&files, 1}));
+  const std::string part[] = {"libmade_up_part.so"};
+  REQUIRE_ERROR(cuda::LoadParts(library, part), kUnavailable, "is incomplete: " + part[0]);
+  fs::copy_file(CHORUS_MADE_UP_COMPANION, root / ("lib/" + part[0]));
+  REQUIRE_OK(cuda::LoadParts(library, part));
 }
 
 TEST_CASE("No library is taken from a relative path") {

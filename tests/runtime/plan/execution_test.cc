@@ -1,6 +1,8 @@
 // Plans, as the compiler and the runtime carry them out.
 
-#include "chorus/runtime/compile/pipeline.h"
+#include <numeric>
+
+#include "chorus/runtime/compile/hlo_compiler.h"
 #include "chorus/runtime/compile/planning.h"
 #include "chorus/runtime/hlo/parser.h"
 #include "tests/runtime/plan/random_program.h"
@@ -77,6 +79,45 @@ TEST_CASE("a temporary is allocated in the memory space that its shape names") {
   const Literal zeros = Unwrap(Literal::Zeros(Shape::Of<float>({256, 256})));
   CHECK(rig.Get(rig.Run(rig.Load(text), {rig.Put(zeros)})) == zeros);
   CHECK(rig.Must(GetStatistics{}).replicas[0].unified_memory.peak_bytes == 4 * 256 * 256);
+}
+
+TEST_CASE("a scan that changes one element in each layer of a donated stack needs no second one") {
+  const std::string text = R"(HloModule m, input_output_alias={{0}: (0, {})}
+    more {
+      s = (s32[], u32[3,4096], u32[3,4096], u32[1]) parameter(0)
+      i = s32[] get-tuple-element(s), index=0
+      limit = s32[] constant(3)  ROOT go = pred[] compare(i, limit), direction=LT
+    }
+    layer {
+      s = (s32[], u32[3,4096], u32[3,4096], u32[1]) parameter(0)
+      i = s32[] get-tuple-element(s), index=0  from = u32[3,4096] get-tuple-element(s), index=1
+      to = u32[3,4096] get-tuple-element(s), index=2  carry = u32[1] get-tuple-element(s), index=3
+      zero = s32[] constant(0)  one = s32[] constant(1)  next = s32[] add(i, one)
+      taken = u32[1,4096] dynamic-slice(from, i, zero), dynamic_slice_sizes={1,4096}
+      old = u32[4096] reshape(taken)
+      new = u32[4096] dynamic-update-slice(old, carry, i)
+      neighbour = u32[1] dynamic-slice(new, next), dynamic_slice_sizes={1}
+      part = u32[1,4096] reshape(new)
+      filled = u32[3,4096] dynamic-update-slice(to, part, i, zero)
+      ROOT r = (s32[], u32[3,4096], u32[3,4096], u32[1]) tuple(next, from, filled, neighbour)
+    }
+    ENTRY e {
+      flat = u32[12288] parameter(0)  first = u32[1] parameter(1)  stack = u32[3,4096] reshape(flat)
+      zero = s32[] constant(0)  none = u32[] constant(0)
+      empty = u32[3,4096] broadcast(none), dimensions={}
+      start = (s32[], u32[3,4096], u32[3,4096], u32[1]) tuple(zero, stack, empty, first)
+      end = (s32[], u32[3,4096], u32[3,4096], u32[1]) while(start), condition=more, body=layer
+      filled = u32[3,4096] get-tuple-element(end), index=2  out = u32[12288] reshape(filled)
+      last = u32[1] get-tuple-element(end), index=3
+      ROOT r = (u32[12288], u32[1]) tuple(out, last)
+    })";
+  CHECK(Unwrap(compile::PlanForHost(text)).plan.statistics().temp_bytes < 4096);
+  std::vector<uint32_t> stack(12288);
+  std::iota(stack.begin(), stack.end(), 0);
+  std::vector<uint32_t> expected = stack;
+  expected[0] = 77, expected[4097] = 1, expected[8194] = 4098;
+  Rig rig(With({}));
+  CHECK(Run(rig, text, {stack, {77}}) == Vectors{expected, {8195}});
 }
 
 TEST_CASE("a donated array that is updated, read in a loop and updated again is never copied") {

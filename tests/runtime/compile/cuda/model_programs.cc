@@ -108,9 +108,13 @@ std::string AttentionProgram(const std::string& type) {
                              {{"$T", type}});
 }
 
-std::string StackedDecoderProgram(bool reversed) {
+std::string StackedDecoderProgram(bool reversed, bool by_scatter) {
+  constexpr char kSlice[] = "dynamic-update-slice(old, row, zero, at, zero, zero)";
+  constexpr char kScatter[] = R"(scatter(old, at, row), update_window_dims={0,1,2,3},
+    inserted_window_dims={}, scatter_dims_to_operand_dims={1}, index_vector_dim=0, to_apply=second)";
   return absl::StrReplaceAll(
       R"(HloModule decoder, input_output_alias={ {0}: (0, {}, may-alias) }
+    second { a = f32[] parameter(0)  ROOT b = f32[] parameter(1) }
     layer {
       state = $STATE parameter(0)
       i = s32[] get-tuple-element(state), index=0
@@ -130,7 +134,7 @@ std::string StackedDecoderProgram(bool reversed) {
       old_part = f32[1,2,16,2,32] dynamic-slice(caches, n, zero, zero, zero, zero),
         dynamic_slice_sizes={1,2,16,2,32}
       old = f32[2,16,2,32] reshape(old_part)
-      cache = f32[2,16,2,32] dynamic-update-slice(old, row, zero, at, zero, zero)
+      cache = f32[2,16,2,32] $UPDATE
       heads = f32[2,2,32] reshape(x)
       q = f32[2,2,2,32] broadcast(heads), dimensions={0,1,3}
       scores = f32[2,2,2,16] dot(q, cache), lhs_batch_dims={0,1}, lhs_contracting_dims={3},
@@ -164,7 +168,17 @@ std::string StackedDecoderProgram(bool reversed) {
     })",
       {{"$STATE", "(s32[], f32[2,64], f32[5,2,16,2,32], f32[5,2,16,2,32], f32[5,64,64], s32[])"},
        {"$CACHES", "f32[5,2,16,2,32]"},
+       {"$UPDATE", by_scatter ? kScatter : kSlice},
        {"$LAYER", reversed ? "subtract(four, i)" : "add(i, zero)"}});
+}
+
+std::string GroupedQueryProgram() {
+  return R"(ENTRY main {
+    q = f32[256,2,3,8] parameter(0)
+    k = f32[12,2,8] parameter(1)
+    scores = f32[2,256,3,12] dot(q, k), lhs_batch_dims={1}, lhs_contracting_dims={3},
+      rhs_batch_dims={1}, rhs_contracting_dims={2}
+    ROOT groups_first = f32[3,2,256,12] transpose(scores), dimensions={2,0,1,3} })";
 }
 
 std::string ProductProgram(const std::string& lhs, const std::string& rhs,

@@ -19,7 +19,9 @@ std::string OptimiserProgram(int tensors, int64_t elements);
 /// queries on two of keys and values.
 std::string AttentionProgram(const std::string& type);
 /// A scan over five layers with stacked weights, each of which adds a row to its donated cache.
-std::string StackedDecoderProgram(bool reversed);
+std::string StackedDecoderProgram(bool reversed, bool by_scatter = false);
+/// Scores of grouped queries, whose positions and groups no one stride describes.
+std::string GroupedQueryProgram();
 /// `lhs` times `rhs`, which are shapes of two dimensions each, with more `attributes`.
 std::string ProductProgram(const std::string& lhs, const std::string& rhs,
                            const std::string& result, const std::string& attributes = "");

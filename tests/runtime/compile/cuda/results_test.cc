@@ -58,7 +58,8 @@ TEST_CASE("Selections give the host's results") {
 
 TEST_CASE("Products of strided arrays give the host's results") {
   CheckAll({AttentionProgram("f32"), AttentionProgram("bf16"), StackedDecoderProgram(false),
-            StackedDecoderProgram(true)});
+            StackedDecoderProgram(true), StackedDecoderProgram(false, true),
+            GroupedQueryProgram()});
 }
 
 TEST_CASE("Products of mixed types and of vectors give the host's results") {

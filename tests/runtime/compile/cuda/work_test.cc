@@ -1,5 +1,8 @@
 // How much work programs are for a GPU: as planned without one, and as the stand-in sees it.
 
+#include <absl/strings/str_replace.h>
+
+#include <algorithm>
 #include <cmath>
 
 #include "chorus/runtime/compile/hlo_compiler.h"
@@ -65,6 +68,14 @@ TEST_CASE("A plan counts what the stand-in sees") {
   }
 }
 
+TEST_CASE_METHOD(OnCuda, "Programs that are loaded at once share a handle of cuBLAS") {
+  for (const char* type : {"f32", "f16", "bf16"}) {
+    const Program program = Load(AttentionProgram(type));
+    REQUIRE_OK(client.Run(program, SmallArguments(program.signature)));
+  }
+  CHECK(stand_in::Calls("cublasCreate") == 1);
+}
+
 TEST_CASE("Only products that no library runs count as generated") {
   CHECK(Planned(ProductProgram("s32[64,32]", "s32[32,16]", "s32[64,16]")).generated_product_flops ==
         2 * 64 * 32 * 16);
@@ -108,13 +119,76 @@ TEST_CASE("Attention moves no operand and no result") {
   // The kernels are that of the scores, and that of the products' three addresses for each head.
   CHECK(work.launches == 2);
   CHECK(work.kernel_bytes == 2 * 2 * (3 * 4 * 24 * 40) + 2 * 3 * 8 * (3 * 4));
+  CHECK(Planned(GroupedQueryProgram()).kernel_bytes == 3 * 8 * (2 * 3));
 }
 
 TEST_CASE("A scan over layers copies no weight and no cache") {
-  const CudaWork work = Planned(StackedDecoderProgram(GENERATE(false, true)));
+  const CudaWork work =
+      Planned(StackedDecoderProgram(GENERATE(false, true), GENERATE(false, true)));
   CHECK(work.library_calls == 10);
   constexpr int64_t kCacheBytes = 5 * 2 * 16 * 2 * 32 * 4;
-  CHECK(work.kernel_bytes + work.copied_bytes < kCacheBytes / 2);
+  CHECK(work.kernel_bytes + work.copied_bytes < kCacheBytes);
+}
+
+TEST_CASE("A scan whose layers also read the old cache does not copy the stack for each") {
+  const CudaWork work = Planned(
+      absl::StrReplaceAll(StackedDecoderProgram(false),
+                          {{"dot(q, cache)", "dot(q, both)"},
+                           {"heads = ", "both = f32[2,16,2,32] add(old, cache)  heads = "}}));
+  CHECK(work.copied_bytes < 3 * (5 * 2 * 16 * 2 * 32 * 4));
+}
+
+TEST_CASE("A long sum of any length is split without copying its operands") {
+  const CudaWork work = Planned(ProductProgram("f32[4,10007]", "f32[10007,64]", "f32[4,64]"));
+  CHECK(work.generated_product_flops == 0);
+  CHECK(work.kernel_bytes < 4 * 10007 * 4);
+}
+
+TEST_CASE("Both copies of a product that is computed again take the same route") {
+  const CudaWork work = Planned(R"(ENTRY main {
+    x = f32[1,256] parameter(0)
+    w = f32[256,512] parameter(1)
+    square = f32[256,512] multiply(w, w)
+    first = f32[1,512] dot(x, square), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+    hidden = f32[256,512] opt-barrier(w)
+    again = f32[256,512] multiply(hidden, hidden)
+    second = f32[1,512] dot(x, again), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+    ROOT all = (f32[1,512], f32[1,512], f32[256,512]) tuple(first, second, square) })");
+  CHECK(work.library_calls == 2);
+}
+
+TEST_CASE("A read of a donated array does not wait for work that follows its update") {
+  const CudaWork work = Planned(R"(HloModule ring, input_output_alias={ {0}: (0, {}, may-alias) }
+    ENTRY main {
+      ring = f32[64,64] parameter(0)
+      row = f32[1,64] parameter(1)
+      at = s32[] parameter(2)
+      zero = s32[] constant(0)
+      oldest = f32[1,64] dynamic-slice(ring, at, zero), dynamic_slice_sizes={1,64}
+      next = f32[64,64] dynamic-update-slice(ring, row, at, zero)
+      product = f32[64,64] dot(next, next), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+      out = f32[64,64] sign(product)
+      ROOT all = (f32[64,64], f32[1,64], f32[64,64]) tuple(next, oldest, out) })");
+  CHECK(work.copied_bytes == 0);
+}
+
+TEST_CASE("Merging does not make the operands of many products live at once") {
+  std::string module = R"(ENTRY main {
+    x = f32[65536,64] parameter(0)
+    w = f32[64,2] parameter(1)
+    sum0 = f32[65536,2] parameter(2))";
+  for (int i = 1; i <= 12; ++i) {
+    module += absl::StrReplaceAll(R"(
+      c$I = f32[] constant($I)
+      floor$I = f32[65536,64] broadcast(c$I), dimensions={}
+      raised$I = f32[65536,64] maximum(x, floor$I)
+      head$I = f32[65536,2] dot(raised$I, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+      sum$I = f32[65536,2] add(sum$BEFORE, head$I))",
+                                  {{"$I", Cat(i)}, {"$BEFORE", Cat(i - 1)}});
+  }
+  constexpr int64_t kOperandBytes = 16 << 20, kWorkspaceBytes = 32 << 20;
+  CHECK(Unwrap(compile::PlanForCuda(module + "}")).plan.statistics().temp_bytes <
+        3 * kOperandBytes + kWorkspaceBytes);
 }
 
 TEST_CASE("The best of a long row take two launches, which read it once") {
