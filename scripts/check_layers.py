@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Checks that includes run one way, that heavy libraries stay in their folders, that only
 the device actor can name a device's machinery, that commands are data, that CAF's insides are used
-in one file, and that the runtime has no lock. Run it from the root of the checkout."""
+in one file, that the runtime has no lock, and that no two of its headers define one type. Run it
+from the root of the checkout."""
 
 import re
 import sys
@@ -109,6 +110,19 @@ def complaints(path: Path, layer: str) -> Iterator[str]:
                 yield f"{path}:{number}: {header} belongs in {' or '.join(sorted(homes))}"
 
 
+def clashes() -> Iterator[str]:
+    """Types that share a name and a namespace. The linker would mix them up without a word."""
+    homes: dict[str, Path] = {}
+    for path in sorted(Path("runtime").rglob("*.h")):
+        namespace = ""
+        definitions = r"^(namespace|struct|class) ([\w:]+)(?: final)?(?: :[^{;]*| )\{"
+        for kind, name in re.findall(definitions, path.read_text(), re.MULTILINE):
+            if kind == "namespace":
+                namespace = name
+            elif (home := homes.setdefault(f"{namespace}::{name}", path)) != path:
+                yield f"{path}: {home} already defines {namespace}::{name}"
+
+
 def main() -> int:
     found = [
         complaint
@@ -118,6 +132,7 @@ def main() -> int:
         for complaint in complaints(path, layer)
     ]
     found += [f"{path}: no such file" for path in sorted(MACHINERY | COMMANDS) if not path.exists()]
+    found += clashes()
     for complaint in found:
         print(complaint)
     return 1 if found else 0

@@ -128,7 +128,7 @@ bool Cublas::Claims(const Instruction& call) const {
 
 int64_t Cublas::ScratchBytes(const Instruction& call) const {
   const GemmCall& product = calls_[call.attributes().k];
-  const Gemm& gemm = product.gemm;
+  const StridedGemm& gemm = product.gemm;
   const double elements =
       static_cast<double>(product.count()) *
       static_cast<double>((gemm.rows + gemm.columns) * gemm.depth + gemm.rows * gemm.columns);
@@ -156,7 +156,7 @@ void Cublas::WriteAddressTable(KernelWriter& writer, const plan::Plan& plan) con
       const Index index = addressing.atoms().Delinearize(addressing.Bind(item, 0, call.count() - 1),
                                                          call.gemm.batch);
       for (int i = 0; i < 3; ++i) {
-        const Gemm::Matrices& matrices = call.gemm.matrices[i];
+        const StridedGemm::Matrices& matrices = call.gemm.matrices[i];
         Affine position = matrices.offset.base;
         for (size_t d = 0; d < index.size(); ++d)
           position = position + index[d] * matrices.batch_strides[d];

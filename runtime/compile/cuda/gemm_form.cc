@@ -258,7 +258,7 @@ std::vector<Axis> Joined(std::vector<Axis> axes, Role role) {
 
 /// Fills in how `array` lies, if its rows or else its columns are contiguous and apart.
 bool Orient(const Axis& down, const Axis& across, int array, bool prefer_columns,
-            Gemm::Matrices& matrices) {
+            StridedGemm::Matrices& matrices) {
   for (const bool transposed : {prefer_columns, !prefer_columns}) {
     const Axis &inner = transposed ? down : across, &outer = transposed ? across : down;
     matrices.transposed = transposed;
@@ -270,7 +270,7 @@ bool Orient(const Axis& down, const Axis& across, int array, bool prefer_columns
 }
 
 // Tensor cores need aligned matrices, and cuBLAS cannot see the addresses in a table.
-bool IsAligned(const Gemm& gemm, const Gemm::Matrices& matrices, ElementType type) {
+bool IsAligned(const StridedGemm& gemm, const StridedGemm::Matrices& matrices, ElementType type) {
   const auto aligned = [&](int64_t elements) {
     return elements * HostByteWidth(type) % kVectorAlignment == 0;
   };
@@ -279,15 +279,16 @@ bool IsAligned(const Gemm& gemm, const Gemm::Matrices& matrices, ElementType typ
 }
 
 // cuBLAS multiplies bytes only along rows of whole words.
-bool SuitsBytes(const Gemm& gemm) {
+bool SuitsBytes(const StridedGemm& gemm) {
   const auto whole = [](int64_t elements) { return elements % 4 == 0; };
   return !gemm.matrices[0].transposed && gemm.matrices[1].transposed && whole(gemm.columns) &&
-         whole(gemm.depth) && std::ranges::all_of(gemm.matrices, [&](const Gemm::Matrices& m) {
+         whole(gemm.depth) &&
+         std::ranges::all_of(gemm.matrices, [&](const StridedGemm::Matrices& m) {
            return whole(m.leading) && std::ranges::all_of(m.batch_strides, whole);
          });
 }
 
-std::optional<Gemm> GemmOf(const Instruction& dot, const StrideFinder& finder, int first) {
+std::optional<StridedGemm> GemmOf(const Instruction& dot, const StrideFinder& finder, int first) {
   const std::vector<Axis> axes = finder.axes();
   std::vector<Axis> batch = Joined(axes, kBatch);
   std::array<Axis, 3> single = {};
@@ -305,7 +306,7 @@ std::optional<Gemm> GemmOf(const Instruction& dot, const StrideFinder& finder, i
     batch.insert(batch.end(), joined.begin(), joined.end());
   }
   const auto& [rows, columns, depth] = single;
-  Gemm gemm = {rows.size, columns.size, depth.size};
+  StridedGemm gemm = {rows.size, columns.size, depth.size};
   auto& [a, b, c] = gemm.matrices;
   const bool bytes = dot.operand(0)->shape().type() == ElementType::kS8;
   if (!Orient(rows, depth, first, false, a) || !Orient(depth, columns, 1 - first, bytes, b) ||
@@ -315,7 +316,7 @@ std::optional<Gemm> GemmOf(const Instruction& dot, const StrideFinder& finder, i
   for (const Axis& axis : batch) gemm.batch.push_back(axis.size);
   const int arrays[] = {first, 1 - first, kResult};
   for (size_t i = 0; i < gemm.matrices.size(); ++i) {
-    Gemm::Matrices& matrices = gemm.matrices[i];
+    StridedGemm::Matrices& matrices = gemm.matrices[i];
     matrices.offset = finder.offset(arrays[i]);
     for (const Axis& axis : batch) matrices.batch_strides.push_back(axis.strides[arrays[i]]);
     const ElementType type = (arrays[i] == kResult ? dot : *dot.operand(0)).shape().type();
@@ -332,7 +333,7 @@ std::optional<GemmForm> FormAlong(Op dot, const Paths& paths,
   StrideFinder finder(*dot, paths, counter);
   if (!finder.Run()) return std::nullopt;
   for (const int first : {0, 1}) {
-    const std::optional<Gemm> gemm = GemmOf(*dot, finder, first);
+    const std::optional<StridedGemm> gemm = GemmOf(*dot, finder, first);
     if (!gemm) continue;
     GemmForm form = {*gemm, first};
     for (const int i : {0, 1}) {

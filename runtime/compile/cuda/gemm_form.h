@@ -13,7 +13,7 @@
 namespace chorus::compile {
 
 /// c[i, j] is the sum over k of a[i, k] * b[k, j], for each position in the batch.
-struct Gemm {
+struct StridedGemm {
   /// Distances are in elements.
   struct Matrices {
     /// Where the first one begins, which may follow the counter of the loop around the dot.
@@ -32,7 +32,7 @@ struct Gemm {
 };
 
 struct GemmForm {
-  Gemm gemm;
+  StridedGemm gemm;
   /// Which of the dot's operands is a.
   int first = 0;
   /// For each of the dot's operands, the array that is read in its place; or null if it must be

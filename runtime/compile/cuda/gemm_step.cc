@@ -62,11 +62,11 @@ cublasComputeType_t ComputeType(const GemmCall& call) {
                                             : CUBLAS_COMPUTE_32F;
 }
 
-cublasOperation_t OperationOf(const Gemm::Matrices& matrices) {
+cublasOperation_t OperationOf(const StridedGemm::Matrices& matrices) {
   return matrices.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
 }
 
-int64_t StrideOf(const Gemm::Matrices& matrices) {
+int64_t StrideOf(const StridedGemm::Matrices& matrices) {
   return matrices.batch_strides.empty() ? 0 : matrices.batch_strides[0];
 }
 
@@ -132,7 +132,7 @@ class CublasHandles::GemmStep final : public Step {
  private:
   // cuBLAS is column-major, so it computes the transposed result, with the operands swapped.
   cublasStatus_t Multiply(cublasHandle_t handle, const Frame& frame) const {
-    const Gemm& gemm = call_.gemm;
+    const StridedGemm& gemm = call_.gemm;
     const auto& [a, b, c] = gemm.matrices;
     const auto [one, zero] = OneAndZero(call_.types.operands);
     const cudaDataType from = DataType(call_.types.operands), to = DataType(call_.types.result);

@@ -12,7 +12,7 @@ namespace chorus::compile {
 
 /// All that a call needs besides its arrays.
 struct GemmCall {
-  Gemm gemm;
+  StridedGemm gemm;
   GemmTypes types;
   bool allows_tf32 = false;
   /// Of the loop around the call, if an offset follows it.

@@ -52,7 +52,7 @@ bool KernelsMayShare(const Instruction& instruction, const hlo::LeafAlias& pair)
              KernelsMayShare(member, {is_leaf ? output.tuple_index() : 0, use.operand});
     });
   }
-  const Rows rows = RowsOf(fused);
+  const RowLayout rows = RowsOf(fused);
   return output.shape().is_array() && !IsStoredInPieces(output) &&
          !IsSubByte(output.shape().type()) && output.shape().element_count() == rows.elements() &&
          operand.shape().element_count() == rows.elements() && StaysInRows(operand, rows);

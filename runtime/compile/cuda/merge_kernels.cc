@@ -43,7 +43,7 @@ bool IsReadByAnotherKindOfStep(Op x) {
 }
 
 // Whether `fusion` reads `source`, if at all, only within the rows that it writes.
-bool ReadsInRows(Op fusion, Op source, const Rows& rows) {
+bool ReadsInRows(Op fusion, Op source, const RowLayout& rows) {
   for (int i = 0; i < fusion->operand_count(); ++i) {
     if (BeforeBitcasts(fusion->operand(i)) == source &&
         !StaysInRows(*fusion->callee()->parameter(i), rows)) {
@@ -58,7 +58,7 @@ struct Group {
   /// Each after its operands.
   Ops members;
   /// Absent if the group cannot be merged with another.
-  std::optional<Rows> rows;
+  std::optional<RowLayout> rows;
   /// Greater than that of each group that it must come after.
   int depth = 0;
 };
@@ -104,9 +104,9 @@ class Merger {
 
   void TryMerge(Group& a, Group& b, Op shared_operand) {
     if (&a == &b || !a.rows || !b.rows) return;
-    const Rows rows = a.rows->length > 1 ? *a.rows : *b.rows;
-    for (const Rows& own : {*a.rows, *b.rows}) {
-      if (own != rows && own != Rows{rows.count} && own != Rows{rows.elements()}) return;
+    const RowLayout rows = a.rows->length > 1 ? *a.rows : *b.rows;
+    for (const RowLayout& own : {*a.rows, *b.rows}) {
+      if (own != rows && own != RowLayout{rows.count} && own != RowLayout{rows.elements()}) return;
     }
     Ops members;
     std::ranges::merge(
@@ -127,7 +127,7 @@ class Merger {
     Deepen(a);
   }
 
-  bool IsSmallEnough(const Ops& members, const Rows& rows) {
+  bool IsSmallEnough(const Ops& members, const RowLayout& rows) {
     int instructions = 0, temporaries = 0;
     std::unordered_set<Op> large;
     for (const Op member : members) {

@@ -29,7 +29,7 @@ constexpr int64_t kMaxUnrolledInstructions = 3000;
 
 /// It follows from the rows alone, so a sum has the same bits in whichever kernel computes it.
 struct Team {
-  explicit Team(const Rows& rows)
+  explicit Team(const RowLayout& rows)
       : width(std::gcd(rows.length, kFewElements)), steps(rows.length / width) {
     while (
         size < std::min(steps, kBlockThreads) &&
@@ -61,7 +61,7 @@ std::map<int, Reductions> PassesOf(const hlo::Computation& fused) {
 
 class RowEmitter {
  public:
-  RowEmitter(const hlo::Computation& fused, const Rows& rows, const Parameters& p)
+  RowEmitter(const hlo::Computation& fused, const RowLayout& rows, const Parameters& p)
       : outputs_(Outputs(fused)),
         rows_(rows),
         team_(rows),
@@ -203,7 +203,7 @@ class RowEmitter {
   }
 
   const std::vector<const Instruction*> outputs_;
-  const Rows rows_;
+  const RowLayout rows_;
   const Team team_;
   const Parameters& p_;
   Builder& b_;
@@ -219,7 +219,7 @@ class RowEmitter {
 
 void WriteRows(KernelWriter& writer) {
   const hlo::Computation& fused = *writer.instruction().callee();
-  const Rows rows = RowsOf(fused);
+  const RowLayout rows = RowsOf(fused);
   writer.AddBlocks(CeilDivide(rows.count * Team(rows).size, kBlockThreads),
                    {writer.operands(), writer.results()}, [&](const Parameters& p) {
                      RowEmitter emitter(fused, rows, p);

@@ -27,7 +27,7 @@ bool AreLeading(const hlo::Dims& dims, const Shape& shape) {
   return true;
 }
 
-bool KeepsRows(const hlo::Use& use, const Rows& rows) {
+bool KeepsRows(const hlo::Use& use, const RowLayout& rows) {
   const Instruction& user = *use.user;
   if (user.opcode() == kReduce) return use.operand == 0 && ReducedRows(user) == rows;
   if (!user.shape().is_array()) return user.opcode() == kTuple;
@@ -43,7 +43,7 @@ bool KeepsRows(const hlo::Use& use, const Rows& rows) {
 
 }  // namespace
 
-std::optional<Rows> ReducedRows(const Instruction& instruction) {
+std::optional<RowLayout> ReducedRows(const Instruction& instruction) {
   if (instruction.opcode() != kReduce || !instruction.shape().is_array() ||
       !MayReorder(instruction) || IsSubByte(instruction.shape().type())) {
     return std::nullopt;
@@ -55,19 +55,19 @@ std::optional<Rows> ReducedRows(const Instruction& instruction) {
   }
   if (input.element_count() == 0 || !AreLeading(kept, input)) return std::nullopt;
   const int64_t count = instruction.shape().element_count();
-  const Rows rows = {count, input.element_count() / count};
+  const RowLayout rows = {count, input.element_count() / count};
   if (rows.length == 1 || (rows.length > kLongRow && rows.count < kEnoughRows)) return std::nullopt;
   return rows;
 }
 
-Rows RowsOf(const hlo::Computation& fused) {
+RowLayout RowsOf(const hlo::Computation& fused) {
   for (const Instruction* member : fused.instructions()) {
-    if (const std::optional<Rows> rows = ReducedRows(*member)) return *rows;
+    if (const std::optional<RowLayout> rows = ReducedRows(*member)) return *rows;
   }
   return {Outputs(fused)[0]->shape().element_count()};
 }
 
-bool StaysInRows(const Instruction& array, const Rows& rows) {
+bool StaysInRows(const Instruction& array, const RowLayout& rows) {
   const int64_t count = array.shape().element_count();
   if (!array.shape().is_array() || (count != rows.count && count != rows.elements())) return false;
   std::vector<const Instruction*> pending = {&array};
