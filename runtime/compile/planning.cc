@@ -1,7 +1,5 @@
 #include "chorus/runtime/compile/planning.h"
 
-#include <absl/functional/function_ref.h>
-
 #include <algorithm>
 
 #include "chorus/runtime/compile/cuda/cuda_backend.h"

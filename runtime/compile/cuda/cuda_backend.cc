@@ -1,7 +1,6 @@
 #include "chorus/runtime/compile/cuda/cuda_backend.h"
 
 #include <algorithm>
-#include <optional>
 
 #include "chorus/runtime/compile/cuda/count_work.h"
 #include "chorus/runtime/compile/cuda/cublas.h"
@@ -38,7 +37,7 @@ class GpuBackend final : public CudaBackend {
       : gpus_(GpusOf(target)),
         architecture_(OldestArchitecture(gpus_)),
         cache_(std::move(cache)),
-        kernels_(gpus_),
+        kernels_(gpus_, architecture_),
         cublas_(gpus_, architecture_, allow_tf32),
         cudnn_(MakeCudnn(gpus_, allow_tf32)) {}
 

@@ -229,28 +229,21 @@ class Convolution {
 /// By device.
 using Handles = std::vector<std::shared_ptr<cudnnContext>>;
 
-class ConvolutionStep final : public Step {
+class ConvolutionStep final : public LibraryStep {
  public:
   ConvolutionStep(const hlo::Instruction& call, const plan::Plan& plan,
                   const Convolution& convolution, const Handles& handles)
-      : Step("library", call.name()),
-        convolution_(convolution),
-        handles_(handles),
-        operands_(OperandSlices(call, plan)),
-        result_(plan.slice(call)),
-        scratch_(plan.scratch(call)) {}
+      : LibraryStep(call, plan), convolution_(convolution), handles_(handles) {}
 
   absl::Status Run(const Frame& frame) const override {
     return convolution_.Run(handles_[frame.device].get(), cuda::StreamOf(*frame.context.queue),
-                            frame.Address(operands_[0]), frame.Address(operands_[1]),
-                            frame.Address(result_), Workspace(frame, scratch_));
+                            OperandIn(frame, 0), OperandIn(frame, 1), ResultIn(frame),
+                            WorkspaceIn(frame));
   }
 
  private:
   const Convolution& convolution_;
   const Handles& handles_;
-  const Slices operands_;
-  const plan::Slice result_, scratch_;
 };
 
 class Cudnn final : public Library {

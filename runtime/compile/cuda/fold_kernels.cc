@@ -95,8 +95,8 @@ Teams AdjacentTeams(int64_t results, int64_t steps) {
 
 Teams PlanTeams(const Instruction& fold) {
   const int64_t terms = Product(FoldSizes(fold));
-  Teams teams = {.results = Product(ResultDims(fold)), .steps = terms, .adjacent = false};
-  const int64_t& results = teams.results;
+  const int64_t results = Product(ResultDims(fold));
+  Teams teams = {.results = results, .steps = terms, .adjacent = false};
   if (terms < kTermsPerThread || results == 0) return teams;
   const bool neighbours = FoldsNeighbours(fold);
   if (!neighbours && fold.opcode() != kConvolution && fold.shape().is_array() &&
@@ -109,11 +109,12 @@ Teams PlanTeams(const Instruction& fold) {
     const int64_t width = terms >= kWidestRun * kWarpSize ? std::gcd(terms, kWidestRun) : 1;
     teams = AdjacentTeams(results, terms / width);
     teams.width = width;
-  } else if (results < kEnoughThreads) {
-    const int64_t side_by_side = std::min<int64_t>(std::bit_ceil<uint64_t>(results), kWarpSize);
+  } else if (teams.results < kEnoughThreads) {
+    const int64_t side_by_side =
+        std::min<int64_t>(std::bit_ceil<uint64_t>(teams.results), kWarpSize);
     teams.size = std::min(kBlockThreads / side_by_side, FloorPowerOfTwo(terms / kTermsPerThread));
   }
-  while (results * teams.size * teams.splits < kEnoughThreads &&
+  while (teams.results * teams.size * teams.splits < kEnoughThreads &&
          teams.steps / (teams.size * teams.splits) >= kTermsBeforeSplit) {
     teams.splits *= 2;
   }

@@ -100,16 +100,6 @@ std::vector<Path> OperandPaths(Op dot, int operand, const std::optional<LoopCoun
   return paths;
 }
 
-std::vector<Path> ResultPaths(Op dot) {
-  Ops views;
-  for (Op x = dot; x->uses().size() == 1 && !x->is_root() && !dot->attributes().is_repeated;) {
-    x = x->uses()[0].user;
-    if (x->opcode() != kTranspose && x->opcode() != kReshape) break;
-    views.push_back(x);
-  }
-  return PathsAlong(views);
-}
-
 /// Finds the stride of each axis in each array, by following a symbolic index along the paths.
 class StrideFinder {
  public:
@@ -370,11 +360,22 @@ Op AsMatrices(const Instruction& dot, int operand) {
                  {roles.Size(roles.batch), roles.Size(roles.free), roles.Size(roles.contracting)});
 }
 
+Ops ViewsAfter(Op x) {
+  Ops views;
+  while (x->uses().size() == 1 && !x->is_root()) {
+    x = x->uses()[0].user;
+    if (x->opcode() != kTranspose && x->opcode() != kReshape) break;
+    views.push_back(x);
+  }
+  return views;
+}
+
 std::optional<GemmForm> FindGemmForm(Op dot, const std::optional<LoopCounter>& counter) {
   const int larger =
       dot->operand(1)->shape().element_count() > dot->operand(0)->shape().element_count() ? 1 : 0;
   const std::vector<Path> smaller_paths = OperandPaths(dot, 1 - larger, counter);
-  const std::vector<Path> result_paths = ResultPaths(dot);
+  const std::vector<Path> result_paths =
+      PathsAlong(dot->attributes().is_repeated ? Ops() : ViewsAfter(dot));
   for (const Path& large : OperandPaths(dot, larger, counter)) {
     for (const Path& small : smaller_paths) {
       for (const Path& result : result_paths) {

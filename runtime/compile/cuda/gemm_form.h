@@ -55,6 +55,9 @@ struct DotOperand {
 /// An operand of `dot` with three dimensions: batch, free and contracting.
 Op AsMatrices(const hlo::Instruction& dot, int operand);
 
+/// The chain of transposes and reshapes that is all that becomes of `x`, in order.
+Ops ViewsAfter(Op x);
+
 /// The form that copies the least, for a dot whose operands have one of cuBLAS's types. Only one of
 /// 8-bit integers can lack a form, for want of sizes that are multiples of four.
 std::optional<GemmForm> FindGemmForm(Op dot, const std::optional<LoopCounter>& counter);

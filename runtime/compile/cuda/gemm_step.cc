@@ -107,22 +107,17 @@ struct CublasHandles::State {
   std::optional<absl::Status> started;
 };
 
-class CublasHandles::GemmStep final : public Step {
+class CublasHandles::GemmStep final : public LibraryStep {
  public:
   GemmStep(const hlo::Instruction& instruction, const plan::Plan& plan, const GemmCall& call,
            const State& state)
-      : Step("library", instruction.name()),
-        call_(call),
-        state_(state),
-        operands_(OperandSlices(instruction, plan)),
-        result_(plan.slice(instruction)),
-        scratch_(plan.scratch(instruction)) {}
+      : LibraryStep(instruction, plan), call_(call), state_(state) {}
 
   absl::Status Run(const Frame& frame) const override {
     const Api& api = state_.api;
     CHORUS_ASSIGN_OR_RETURN(const std::shared_ptr<void> loan, state_.Borrow(frame.device));
     auto* const handle = static_cast<cublasHandle_t>(loan.get());
-    const DeviceMemory workspace = Workspace(frame, scratch_);
+    const DeviceMemory workspace = WorkspaceIn(frame);
     // Setting the stream discards the workspace, so it comes first.
     CHORUS_RETURN_IF_ERROR(api.Check(api.set_stream(handle, cuda::StreamOf(*frame.context.queue))));
     CHORUS_RETURN_IF_ERROR(api.Check(api.set_workspace(handle, workspace.address, workspace.size)));
@@ -138,28 +133,25 @@ class CublasHandles::GemmStep final : public Step {
     const cudaDataType from = DataType(call_.types.operands), to = DataType(call_.types.result);
     const int64_t count = call_.count();
     if (call_.has_table()) {
-      void** table = reinterpret_cast<void**>(frame.Address(operands_[2])) + call_.first_address;
+      void** table = reinterpret_cast<void**>(OperandIn(frame, 2)) + call_.first_address;
       return state_.api.gemm_listed(handle, OperationOf(b), OperationOf(a), gemm.columns, gemm.rows,
                                     gemm.depth, one, table + count, from, b.leading, table, from,
                                     a.leading, zero, table + 2 * count, to, c.leading, count,
                                     ComputeType(call_), CUBLAS_GEMM_DEFAULT);
     }
-    const int64_t counter = call_.counter.first + call_.counter.step * frame.iteration;
-    const auto first = [&](int array, const plan::Slice& slice) {
-      return frame.Address(slice) +
+    const int64_t counter = call_.counter.At(frame.iteration);
+    const auto first = [&](int array) {
+      return (array < 2 ? OperandIn(frame, array) : ResultIn(frame)) +
              gemm.matrices[array].offset.At(counter) * call_.ElementBytes(array);
     };
-    return state_.api.gemm_strided(handle, OperationOf(b), OperationOf(a), gemm.columns, gemm.rows,
-                                   gemm.depth, one, first(1, operands_[1]), from, b.leading,
-                                   StrideOf(b), first(0, operands_[0]), from, a.leading,
-                                   StrideOf(a), zero, first(2, result_), to, c.leading, StrideOf(c),
-                                   count, ComputeType(call_), CUBLAS_GEMM_DEFAULT);
+    return state_.api.gemm_strided(
+        handle, OperationOf(b), OperationOf(a), gemm.columns, gemm.rows, gemm.depth, one, first(1),
+        from, b.leading, StrideOf(b), first(0), from, a.leading, StrideOf(a), zero, first(2), to,
+        c.leading, StrideOf(c), count, ComputeType(call_), CUBLAS_GEMM_DEFAULT);
   }
 
   const GemmCall& call_;
   const State& state_;
-  const Slices operands_;
-  const plan::Slice result_, scratch_;
 };
 
 CublasHandles::CublasHandles(Gpus gpus) : state_(new State{std::move(gpus)}) {}

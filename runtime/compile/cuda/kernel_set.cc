@@ -68,13 +68,10 @@ absl::Status KernelSet::Load(const KernelCache& cache, const Cancellation& cance
 }
 
 absl::Status KernelSet::Load(Kernel& kernel, const Builder& code, const KernelCache& cache) const {
-  int architecture = std::numeric_limits<int>::max();
-  for (const auto& gpu : gpus_)
-    architecture = std::min(architecture, gpu->properties().architecture);
-  const std::string key = KernelCache::Key({DescribePtxTarget(architecture), *kernel.text});
+  const std::string key = KernelCache::Key({DescribePtxTarget(architecture_), *kernel.text});
   std::optional<std::string> ptx = cache.Find(key);
   if (!ptx) {
-    CHORUS_ASSIGN_OR_RETURN(ptx, CompileToPtx(code.module(), architecture));
+    CHORUS_ASSIGN_OR_RETURN(ptx, CompileToPtx(code.module(), architecture_));
     cache.Store(key, *ptx);
   }
   // Profilers show this name.

@@ -24,7 +24,8 @@ using Gpus = std::vector<std::shared_ptr<cuda::Gpu>>;
 /// The generated kernels of one program. Identical ones are compiled once.
 class KernelSet {
  public:
-  explicit KernelSet(Gpus gpus) : gpus_(std::move(gpus)) {}
+  /// `architecture` is that of the oldest of the GPUs, or an older one.
+  KernelSet(Gpus gpus, int architecture) : gpus_(std::move(gpus)), architecture_(architecture) {}
 
   /// The KernelStep that launches `kernels` in order. It may run after Load(), while this set
   /// lives.
@@ -49,6 +50,7 @@ class KernelSet {
   absl::Status Load(Kernel& kernel, const Builder& code, const KernelCache& cache) const;
 
   const Gpus gpus_;
+  const int architecture_;
   std::vector<Kernel> kernels_;
   std::unordered_map<std::string, size_t> by_text_;
 };

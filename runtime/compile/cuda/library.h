@@ -27,12 +27,30 @@ std::unique_ptr<Library> MakeCudnn(Gpus gpus, bool allow_tf32);
 /// The libraries want more alignment than a plan gives, so scratch is this much larger.
 inline constexpr int64_t kWorkspaceAlignment = 256;
 
-inline DeviceMemory Workspace(const Frame& frame, const plan::Slice& scratch) {
-  if (scratch.size == 0) return {};
-  const auto skip = -reinterpret_cast<uintptr_t>(frame.Address(scratch)) % kWorkspaceAlignment;
-  return frame.Memory(scratch).Slice(static_cast<int64_t>(skip),
-                                     scratch.size - kWorkspaceAlignment);
-}
+/// The call of a library for an instruction that it Claims.
+class LibraryStep : public Step {
+ protected:
+  LibraryStep(const hlo::Instruction& call, const plan::Plan& plan)
+      : Step("library", call.name()),
+        operands_(OperandSlices(call, plan)),
+        result_(plan.slice(call)),
+        scratch_(plan.scratch(call)) {}
+
+  std::byte* OperandIn(const Frame& frame, int operand) const {
+    return frame.Address(operands_[operand]);
+  }
+  std::byte* ResultIn(const Frame& frame) const { return frame.Address(result_); }
+  DeviceMemory WorkspaceIn(const Frame& frame) const {
+    if (scratch_.size == 0) return {};
+    const auto skip = -reinterpret_cast<uintptr_t>(frame.Address(scratch_)) % kWorkspaceAlignment;
+    return frame.Memory(scratch_).Slice(static_cast<int64_t>(skip),
+                                        scratch_.size - kWorkspaceAlignment);
+  }
+
+ private:
+  const Slices operands_;
+  const plan::Slice result_, scratch_;
+};
 
 /// The factors 1 and 0 of "alpha * result + beta * previous", in the type that sums `type`.
 inline std::pair<const void*, const void*> OneAndZero(ElementType type) {

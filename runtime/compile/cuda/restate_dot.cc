@@ -70,21 +70,15 @@ int64_t PartDepthOf(const Instruction& dot) {
   return least;
 }
 
-// The conversion that is all that becomes of `x`, apart from moving its elements; or null.
-Op OnlyConversionOf(Op x) {
-  if (x->uses().size() != 1 || x->is_root()) return nullptr;
-  const Op user = x->uses()[0].user;
-  if (user->opcode() == Opcode::kConvert) return user;
-  const bool moves = user->opcode() == Opcode::kTranspose || user->opcode() == Opcode::kReshape;
-  return moves ? OnlyConversionOf(user) : nullptr;
-}
-
 // cuBLAS rounds its f32 sums to the operands' type just as a conversion would.
 void AbsorbRounding(Op dot) {
   const ElementType type = dot->operand(0)->shape().type();
-  const Op conversion = OnlyConversionOf(dot);
-  if (!IsFloat(type) || conversion == nullptr || conversion->shape().type() != type) return;
-  for (Op x = dot; x != conversion; x = x->uses()[0].user) x->set_shape(x->shape().WithType(type));
+  Ops chain = ViewsAfter(dot);
+  chain.insert(chain.begin(), dot);
+  if (!IsFloat(type) || chain.back()->uses().size() != 1 || chain.back()->is_root()) return;
+  const Op conversion = chain.back()->uses()[0].user;
+  if (conversion->opcode() != Opcode::kConvert || conversion->shape().type() != type) return;
+  for (const Op x : chain) x->set_shape(x->shape().WithType(type));
   Replace(conversion, conversion->operand(0));
 }
 

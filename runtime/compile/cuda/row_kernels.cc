@@ -99,7 +99,8 @@ class RowEmitter {
       for (int64_t k = 0; k < team_.width; ++k) {
         Values terms;
         for (size_t i = 0; i < reductions.size(); ++i)
-          terms.push_back(algebras[i].Widen(Evaluate(*reductions[i]->operand(0), first + k), 0));
+          terms.push_back(
+              algebras[i].Widen(emitter_.EvaluateAt(*reductions[i]->operand(0), first + k), 0));
         partial = combine(partial, terms);
       }
       return partial;
@@ -155,11 +156,6 @@ class RowEmitter {
     }
   }
 
-  Value Evaluate(const Instruction& array, const Affine& position) {
-    return emitter_.Evaluate(array,
-                             {addressing_.atoms().Delinearize(position, array.shape().dims())});
-  }
-
   // The reducers commute, so every thread of the team ends with the same bits.
   Values AcrossTeam(Values total, absl::FunctionRef<Values(Values, const Values&)> combine) {
     for (int distance = 1; distance < std::min<int64_t>(team_.size, kWarpSize); distance *= 2) {
@@ -191,7 +187,7 @@ class RowEmitter {
     std::vector<Values> values(outputs_.size());
     for (size_t i = 0; i < outputs_.size(); ++i) {
       for (int64_t k = 0; k < width && outputs_[i]->shape().element_count() == count; ++k)
-        values[i].push_back(Evaluate(*outputs_[i], first + k));
+        values[i].push_back(emitter_.EvaluateAt(*outputs_[i], first + k));
     }
     b_.If(condition, [&] {
       for (size_t i = 0; i < outputs_.size(); ++i) {

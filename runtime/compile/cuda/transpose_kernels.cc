@@ -150,10 +150,6 @@ void WriteTransposing(KernelWriter& writer) {
   const std::vector<const Instruction*> staged = StagedTransposes(writer.instruction());
   const Turn turn = *TurnOf(*staged[0]);
   const Tiling tiling(turn, VectorWidth(writer.instruction()));
-  const auto evaluate = [](Emitter& emitter, const Instruction& array, const Affine& position) {
-    return emitter.Evaluate(
-        array, {emitter.addressing().atoms().Delinearize(position, array.shape().dims())});
-  };
 
   writer.AddBlocks(
       tiling.blocks(), {writer.operands(), writer.results()}, [&](const Parameters& p) {
@@ -164,7 +160,7 @@ void WriteTransposing(KernelWriter& writer) {
           for (size_t i = 0; i < staged.size(); ++i) {
             Values values;
             for (const auto& [position, slot] : elements)
-              values.push_back(evaluate(emitter, *staged[i], position));
+              values.push_back(emitter.EvaluateAt(*staged[i], position));
             for (size_t k = 0; k < values.size(); ++k)
               StoreWord(tiles[i], emitter.addressing().ValueOf(elements[k].second), values[k]);
           }
@@ -179,7 +175,7 @@ void WriteTransposing(KernelWriter& writer) {
                                      LoadWord(tiles[i], emitter.addressing().ValueOf(slot),
                                               RegisterType(staged[i]->shape().type())));
                 }
-                values.push_back(evaluate(emitter, root, position));
+                values.push_back(emitter.EvaluateAt(root, position));
               }
               const Shape flat(root.shape().type(), {root.shape().element_count()});
               for (size_t k = 0; k < values.size(); ++k)

@@ -22,6 +22,10 @@ class Emitter {
   Addressing& addressing() { return addressing_; }
 
   Value Evaluate(const hlo::Instruction& instruction, const Place& place);
+  /// The element at a row-major position.
+  Value EvaluateAt(const hlo::Instruction& array, const Affine& position) {
+    return Evaluate(array, {addressing_.atoms().Delinearize(position, array.shape().dims())});
+  }
   /// One value for each array of a variadic reduction.
   Values EvaluateAll(const hlo::Instruction& instruction, const Place& place);
   /// Sets a function that sees each array element as it is first computed.

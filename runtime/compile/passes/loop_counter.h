@@ -13,7 +13,8 @@ struct LoopCounter {
   int64_t element = 0;
   int64_t first = 0, step = 1, trips = 0;
 
-  int64_t last() const { return first + (trips - 1) * step; }
+  int64_t At(int64_t iteration) const { return first + iteration * step; }
+  int64_t last() const { return At(trips - 1); }
 };
 
 /// Matches `for (i = first; i < limit; i += step)`.
@@ -24,7 +25,6 @@ struct CounterFunction {
   int64_t base = 0, slope = 0;
 
   int64_t At(int64_t counter) const { return base + slope * counter; }
-  bool operator==(const CounterFunction&) const = default;
 };
 
 /// A scalar integer of the loop's body, if it is such a function and stays within [0, limit].

@@ -5,6 +5,7 @@
 #include "chorus/runtime/device/compiler.h"
 #include "tests/cuda_stand_in/fixture.h"
 #include "tests/runtime/compile/cuda/host_comparison.h"
+#include "tests/runtime/compile/cuda/on_cuda.h"
 #include "tests/runtime/compile/cuda/programs.h"
 #include "tests/runtime/cuda/assembler.h"
 #include "tests/support/status.h"
@@ -13,22 +14,6 @@ namespace chorus::testing {
 namespace {
 
 using stand_in::Calls;
-
-struct OnCuda {
-  explicit OnCuda(const stand_in::Options& options = {.keep_ptx = true}) : fresh(options) {}
-
-  std::string PtxOf(const std::string& module) {
-    stand_in::TakeLoadedPtx();
-    REQUIRE_OK(client.Call(LoadProgram{.text = module}));
-    std::string all;
-    for (const std::string& ptx : stand_in::TakeLoadedPtx()) all += ptx;
-    return all;
-  }
-
-  FreshStandIn fresh;
-  std::unique_ptr<Runtime> runtime = StartCheckingRuntime("cuda");
-  Client client{*runtime};
-};
 
 constexpr char kLayers[] = R"(HloModule layers
   step {

@@ -10,6 +10,7 @@
 #include "tests/cuda_stand_in/fixture.h"
 #include "tests/runtime/compile/cuda/guest_programs.h"
 #include "tests/runtime/compile/cuda/host_comparison.h"
+#include "tests/runtime/compile/cuda/on_cuda.h"
 #include "tests/support/captured_errors.h"
 #include "tests/support/status.h"
 
@@ -18,20 +19,14 @@ namespace {
 
 using stand_in::Calls;
 
-struct WithCudnn {
-  FreshStandIn fresh;
-  const std::unique_ptr<Runtime> runtime = StartCheckingRuntime("cuda");
-  Client client{*runtime};
-};
-
-TEST_CASE_METHOD(WithCudnn, "When cuDNN refuses an algorithm the next one runs, from then on") {
+TEST_CASE_METHOD(OnCuda, "When cuDNN refuses an algorithm the next one runs, from then on") {
   stand_in::RefuseCudnnAlgorithms(1);
   CheckAgainstHost(client, kConvolution, 3);
   CHECK(stand_in::IssuedWork().cudnn_calls == 3);
   CHECK(Calls("cudnnConvolutionForward") == 4);
 }
 
-TEST_CASE_METHOD(WithCudnn, "When cuDNN refuses every algorithm only that execution fails") {
+TEST_CASE_METHOD(OnCuda, "When cuDNN refuses every algorithm only that execution fails") {
   const Program program = Unwrap(client.Call(LoadProgram{.text = kConvolution}));
   stand_in::RefuseCudnnAlgorithms(2);
   REQUIRE_ERROR(client.Run(program, SmallArguments(program.signature)), kInternal,
@@ -40,7 +35,7 @@ TEST_CASE_METHOD(WithCudnn, "When cuDNN refuses every algorithm only that execut
   REQUIRE_OK(client.Run(program, SmallArguments(program.signature)));
 }
 
-TEST_CASE_METHOD(WithCudnn, "A program that loses cuDNN says so") {
+TEST_CASE_METHOD(OnCuda, "A program that loses cuDNN says so") {
   const auto [call, cause] = GENERATE(table<const char*, const char*>({
       {"cudnnCreate", "instead of cuDNN: cuDNN failed with CUDNN_STATUS_NOT_SUPPORTED"},
       {"cudnnGetConvolutionAlgorithm", "instead of cuDNN: for the input f32[4,8,8,4]"},
@@ -52,7 +47,7 @@ TEST_CASE_METHOD(WithCudnn, "A program that loses cuDNN says so") {
   CHECK_THAT(errors.text(), Contains(cause));
 }
 
-TEST_CASE_METHOD(WithCudnn, "Programs pass cuDNN's handle on, since destroying it synchronizes") {
+TEST_CASE_METHOD(OnCuda, "Programs pass cuDNN's handle on, since destroying it synchronizes") {
   for (int load = 0; load < 3; ++load) CheckAgainstHost(client, kConvolution);
   CHECK(Calls("cudnnCreate") < 3);
   CHECK(Calls("cudnnDestroy") == 0);

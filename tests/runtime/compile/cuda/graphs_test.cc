@@ -11,6 +11,7 @@
 #include "tests/cuda_stand_in/fixture.h"
 #include "tests/runtime/compile/cuda/guest_programs.h"
 #include "tests/runtime/compile/cuda/host_comparison.h"
+#include "tests/runtime/compile/cuda/on_cuda.h"
 #include "tests/runtime/compile/cuda/programs.h"
 #include "tests/support/status.h"
 
@@ -20,7 +21,9 @@ namespace {
 using stand_in::Calls;
 
 // Nothing is poisoned here, since a fill ends a graph.
-struct WithGraphs {
+struct WithGraphs : OnCuda {
+  WithGraphs() : OnCuda({}, {.cache_folder = ""}) {}
+
   Handle Execute(Handle x) {
     return Unwrap(client.Call(chorus::Execute{program.id, {x}})).handles[0];
   }
@@ -31,11 +34,7 @@ struct WithGraphs {
     CHECK(Unwrap(client.Call(Download{y})) == SortedAndDoubled(round));
   }
 
-  FreshStandIn fresh;
-  const std::unique_ptr<Runtime> runtime = Unwrap(
-      Runtime::Start({.platform = "cuda", .compiler = MakeHloCompiler({.cache_folder = ""})}));
-  Client client{*runtime};
-  const Program program = Unwrap(client.Call(LoadProgram{.text = kSortAndDouble}));
+  const Program program = Load(kSortAndDouble);
 };
 
 TEST_CASE_METHOD(WithGraphs, "A client that keeps its results gets one graph, and no capture") {

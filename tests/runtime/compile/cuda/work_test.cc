@@ -10,6 +10,7 @@
 #include "tests/cuda_stand_in/fixture.h"
 #include "tests/runtime/compile/cuda/host_comparison.h"
 #include "tests/runtime/compile/cuda/model_programs.h"
+#include "tests/runtime/compile/cuda/on_cuda.h"
 #include "tests/runtime/compile/cuda/programs.h"
 #include "tests/runtime/cuda/assembler.h"
 #include "tests/support/catch.h"
@@ -24,30 +25,6 @@ CudaWork Planned(const std::string& module) {
   return Unwrap(compile::PlanForCuda(module)).cuda_work.value();
 }
 
-struct OnCuda {
-  explicit OnCuda(const stand_in::Options& options = {.keep_ptx = true}, bool allow_tf32 = false)
-      : fresh(options),
-        runtime(Unwrap(Runtime::Start(
-            {.platform = "cuda",
-             .compiler = MakeHloCompiler({.cache_folder = "", .allow_tf32 = allow_tf32})}))) {}
-
-  Program Load(const std::string& module) {
-    return Unwrap(client.Call(LoadProgram{.text = module}));
-  }
-
-  std::string PtxOf(const std::string& module) {
-    stand_in::TakeLoadedPtx();
-    Load(module);
-    std::string all;
-    for (const std::string& ptx : stand_in::TakeLoadedPtx()) all += ptx;
-    return all;
-  }
-
-  FreshStandIn fresh;
-  std::unique_ptr<Runtime> runtime;
-  Client client{*runtime};
-};
-
 TEST_CASE("A plan counts what the stand-in sees") {
   const std::string module = GENERATE(
       RowProgram("bf16", 70, 768), RowProgram("f32", 2, 12'000), CrossEntropyProgram(),
@@ -55,7 +32,7 @@ TEST_CASE("A plan counts what the stand-in sees") {
       TopKProgram("f32", 2, 9000, 8), TransposeProgram("f16", 264, 256), SortPrograms(1).back(),
       ReducePrograms(0)[0], ProductProgram("f32[1,256]", "bf16[256,512]", "f32[1,512]"));
   INFO(module);
-  OnCuda cuda({.measure_traffic = true});
+  OnCuda cuda({.measure_traffic = true}, {.cache_folder = ""});
   const Program program = cuda.Load(module);
   const CudaWork planned = Planned(module);
   // Later runs may use graphs.
@@ -239,7 +216,7 @@ constexpr float kExact = 1 + 0x1p-9F + 0x1p-12F, kTf32 = 1 + 0x1p-9F;
 // Each element of the module's result is a sum of 16 terms.
 double MeanOfExact(const std::string& module, bool allow_tf32) {
   INFO(module);
-  OnCuda cuda({}, allow_tf32);
+  OnCuda cuda({}, {.cache_folder = "", .allow_tf32 = allow_tf32});
   const Program program = cuda.Load(module);
   std::vector<Literal> arguments;
   for (const float value : {kExact, 1.0F / 16}) {
